@@ -1,0 +1,190 @@
+// CUDA's side of the kernels: every instruction and built-in that they use, each behind one name.
+#pragma once
+
+#define RECURRA_KERNEL(name, ...)                                 \
+  namespace recurra::gpu {                                        \
+  using Entry = __VA_ARGS__;                                      \
+  extern "C" __global__ void __launch_bounds__(Entry::threads, 1) \
+      name(const __grid_constant__ Entry::Arguments arguments) {  \
+    Entry::run(arguments);                                        \
+  }                                                               \
+  }
+
+#define RECURRA_INLINE __forceinline__
+#define RECURRA_UNROLL _Pragma("unroll")
+#define RECURRA_NO_UNROLL _Pragma("unroll 1")
+
+namespace recurra::gpu {
+
+struct Half {
+  unsigned short bits;
+};
+struct BFloat16 {
+  unsigned short bits;
+};
+struct alignas(16) Words4 {
+  unsigned x, y, z, w;
+};
+
+// Position
+
+RECURRA_INLINE int thread_index() { return static_cast<int>(threadIdx.x); }
+RECURRA_INLINE unsigned block_index() { return blockIdx.x; }
+RECURRA_INLINE unsigned block_count() { return gridDim.x; }
+RECURRA_INLINE int plane_index() { return static_cast<int>(blockIdx.y); }
+
+// Aligned to 16 bytes; holds anything at first.
+RECURRA_INLINE unsigned char* shared_memory() {
+  extern __shared__ Words4 dynamic_shared[];
+  return reinterpret_cast<unsigned char*>(dynamic_shared);
+}
+
+// Numbers
+
+RECURRA_INLINE unsigned bits_of(float value) { return __float_as_uint(value); }
+RECURRA_INLINE float float_of(unsigned bits) { return __uint_as_float(bits); }
+RECURRA_INLINE bool sign_bit(float value) { return __float_as_int(value) < 0; }
+RECURRA_INLINE bool sign_bit(double value) { return __double2hiint(value) < 0; }
+
+RECURRA_INLINE float widen(Half value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+RECURRA_INLINE float widen(BFloat16 value) { return float_of(static_cast<unsigned>(value.bits) << 16); }
+
+// These round to nearest, ties to even.
+RECURRA_INLINE void round_into(Half& out, float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(out.bits) : "f"(value)); }
+RECURRA_INLINE void round_into(BFloat16& out, float value) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(out.bits) : "f"(value));
+#else
+  const unsigned bits = bits_of(value);
+  out.bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+RECURRA_INLINE unsigned round_pair(Half /*type*/, float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+RECURRA_INLINE unsigned round_pair(BFloat16 /*type*/, float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+RECURRA_INLINE float exact_exp(float x) { return expf(x); }
+RECURRA_INLINE double exact_exp(double x) { return exp(x); }
+RECURRA_INLINE float exact_tanh(float x) { return tanhf(x); }
+RECURRA_INLINE double exact_tanh(double x) { return tanh(x); }
+
+// Relative error up to 2^-11.
+RECURRA_INLINE float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// These two are good to a unit or two in the last place, and flush denormals.
+RECURRA_INLINE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+RECURRA_INLINE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// A hint. The address must be that of global memory.
+RECURRA_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Warps. All 32 lanes make each call together.
+
+RECURRA_INLINE unsigned shuffle(unsigned value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
+RECURRA_INLINE unsigned warp_max(unsigned value) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
+// sum[16, 8] += a[16, 16] . b[16, 8], in the fragments of PTX's mma.m16n8k16.
+RECURRA_INLINE void multiply(Half /*type*/, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+RECURRA_INLINE void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// Blocks and clusters. A block's rank in its cluster is block_index() modulo the cluster's size.
+
+RECURRA_INLINE void sync_block() { __syncthreads(); }
+RECURRA_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+}
+
+// A place in the shared memory of any block of the cluster. Adding bytes to it moves within that block.
+using ClusterAddress = unsigned;
+
+RECURRA_INLINE unsigned shared_address(const void* local) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(local));
+}
+RECURRA_INLINE ClusterAddress address_in(int rank, const void* local) {
+  ClusterAddress remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(rank));
+  return remote;
+}
+
+// Lies in shared memory and counts the bytes sent to its block. A phase ends when one thread has called expect_bytes
+// and that many have come, in either order. Phases count from zero.
+struct alignas(8) Arrivals {
+  unsigned long long state;
+};
+
+// One thread calls it, and sync_cluster() follows before any use by another.
+RECURRA_INLINE void initialize(Arrivals* arrivals) {
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], 1;\nfence.mbarrier_init.release.cluster;" ::"r"(shared_address(arrivals))
+      : "memory");
+}
+RECURRA_INLINE void expect_bytes(Arrivals* arrivals, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(arrivals)), "r"(bytes)
+               : "memory");
+}
+
+// Returns once the phase of this parity has ended, which is so while the current phase has the other parity.
+RECURRA_INLINE void wait_for(Arrivals* arrivals, unsigned parity) {
+  const auto ended = [&] {
+    unsigned result;
+    asm volatile(
+        "{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+        : "=r"(result)
+        : "r"(shared_address(arrivals)), "r"(parity)
+        : "memory");
+    return result != 0;
+  };
+#ifdef RECURRA_DEADLINE_CYCLES
+  const long long start = clock64();
+  while (!ended()) {
+    if (clock64() - start > RECURRA_DEADLINE_CYCLES) __trap();
+  }
+#else
+  while (!ended()) {
+  }
+#endif
+}
+
+// Stores a value in another block, or this one, and counts its bytes at that block's arrivals.
+RECURRA_INLINE void send(ClusterAddress to, ClusterAddress arrivals, unsigned value) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to), "r"(value),
+               "r"(arrivals)
+               : "memory");
+}
+RECURRA_INLINE void send(ClusterAddress to, ClusterAddress arrivals, const Words4& value) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, [%5];" ::"r"(to),
+               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(arrivals)
+               : "memory");
+}
+
+}  // namespace recurra::gpu

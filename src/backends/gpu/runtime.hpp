@@ -1,0 +1,116 @@
+// What the GPU back end needs of a vendor: a compiler, a driver and a BLAS.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/problem.hpp"
+
+namespace recurra::gpu {
+
+struct DeviceProperties {
+  std::string name;
+  std::string architecture;  // the compiler's target, such as "sm_80" or "sm_90a"
+  int multiprocessors = 0;
+  int shared_bytes = 0;       // the most that one block can be given
+  bool matrix_units = false;  // 16 x 8 x 16 products in both 16-bit types
+  bool clusters = false;
+};
+
+// A kernel is a type with `Arguments`, `threads` and `static void run(const Arguments&)`. Its translation unit is
+//   #include "<header>"
+//   RECURRA_KERNEL(<name>, <type>)
+// where the vendor's "device.cuh" defines the macro and looks the type up in namespace recurra::gpu.
+struct KernelSource {
+  std::string header;  // relative to src/
+  std::string name;    // of the entry point, as profilers show it
+  std::string type;
+
+  auto operator<=>(const KernelSource&) const = default;
+};
+
+struct LaunchShape {
+  unsigned blocks = 1;
+  unsigned planes = 1;  // the grid's second dimension
+  int threads = 0;
+  int cluster = 1;  // blocks a cluster; divides `blocks`
+  int shared_bytes = 0;
+};
+
+// Loaded on one device, and allowed all of its shared memory and its largest clusters.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  // `arguments` is the kernel's Arguments, copied before this returns.
+  virtual void launch(const LaunchShape& shape, const void* arguments, void* stream) const = 0;
+  // How many clusters of this shape, or blocks if it has no cluster, the device holds at once. Zero if it would
+  // refuse the launch.
+  [[nodiscard]] virtual int resident(const LaunchShape& shape) const = 0;
+};
+
+// A row-major matrix as it lies in memory.
+struct MatrixLayout {
+  Index stride = 0;         // in elements, between rows
+  bool transposed = false;  // the product uses its transpose
+
+  auto operator<=>(const MatrixLayout&) const = default;
+};
+
+// c[m, n] = op(a)[m, k] . op(b)[k, n], plus c if `accumulate`, summed in float32 (float64 for float64).
+// No size is zero. The result repeats bit for bit.
+struct ProductShape {
+  Index m = 0, n = 0, k = 0;
+  MatrixLayout a, b;
+  Index c_stride = 0;
+  DataType operand = DataType::float32;
+  DataType result = DataType::float32;  // the operands' type, or float32 for 16-bit operands
+  bool tf32 = false;
+
+  auto operator<=>(const ProductShape&) const = default;
+};
+
+class Product {
+ public:
+  virtual ~Product() = default;
+  [[nodiscard]] virtual Index workspace_bytes() const = 0;
+  // Operands need only the alignment of one element, and the workspace only kAlignment.
+  virtual void run(const void* a, const void* b, void* c, bool accumulate, void* workspace, void* stream) const = 0;
+};
+
+// Needs no device.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+  // Its version, its options and the text of every device header: with source and architecture, the key of a binary.
+  [[nodiscard]] virtual std::string identity() const = 0;
+
+  struct Result {
+    std::vector<std::byte> binary;
+    std::string log;  // includes the assembler's report of registers and spills
+  };
+  [[nodiscard]] virtual Result compile(const KernelSource& source, const std::string& architecture) const = 0;
+};
+
+// One device. Every member is thread-safe. All but the first three, and all members of the kernels and products
+// that it makes, are called between enter() and leave(). Loading and planning work while a stream is being captured.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  [[nodiscard]] virtual const DeviceProperties& properties() const = 0;
+  [[nodiscard]] virtual const Compiler& compiler() const = 0;
+  // Makes the device current on this thread; leave() restores what was current before. They nest.
+  virtual void enter() const = 0;
+  virtual void leave() const noexcept = 0;
+
+  [[nodiscard]] virtual std::unique_ptr<Kernel> load(const std::vector<std::byte>& binary, const std::string& name) = 0;
+  [[nodiscard]] virtual std::shared_ptr<const Product> plan(const ProductShape& shape) = 0;
+  virtual void zero(void* memory, Index bytes, void* stream) const = 0;
+};
+
+// Defined by the vendor that the build links. The runtime lives as long as the process.
+Runtime& open_runtime(int device_index);
+
+}  // namespace recurra::gpu
