@@ -1,0 +1,1 @@
+add_library(recurra_core STATIC batch.cpp problem.cpp)

@@ -52,13 +52,15 @@ struct Problem {
   [[nodiscard]] Index state_width() const { return projection > 0 ? projection : hidden; }
   [[nodiscard]] Index output_width() const { return directions() * state_width(); }
   [[nodiscard]] Index input_width(Index layer) const { return layer == 0 ? input : output_width(); }
+  [[nodiscard]] bool drops() const { return dropout > 0 && layers > 1; }
 };
 
 // Throws unless the problem is valid and within the engine's limits.
 void check(const Problem& problem);
 
-std::string_view name_of(CellKind cell);  // "lstm", "gru", "tanh", "relu"
-std::string_view name_of(DataType type);  // "float32", ...
+std::string_view name_of(CellKind cell);   // "lstm", "gru", "tanh", "relu"
+std::string_view name_of(DataType type);   // "float32", ...
+std::string_view name_of(BatchKind kind);  // "dense", "packed", "padded"
 
 constexpr Index size_of(DataType type) { return type == DataType::float64 ? 8 : (type == DataType::float32 ? 4 : 2); }
 

@@ -6,17 +6,18 @@
 #include "core/batch.hpp"
 
 // The operands of a call. All are contiguous, of the problem's type, aligned to one element, and on its device.
+// A result overlaps no other operand.
 // Shapes use L layers, D directions, G gates, H hidden units, P = state_width(), B sequences and R rows.
 namespace recurra {
 
 // One layer in one direction, in PyTorch's layout.
-template <class Pointer>
+template <class Member>
 struct WeightsOf {
-  Pointer input = nullptr;           // [G * H, input_width(layer)]
-  Pointer recurrent = nullptr;       // [G * H, P]
-  Pointer input_bias = nullptr;      // [G * H], with bias
-  Pointer recurrent_bias = nullptr;  // [G * H], with bias
-  Pointer projection = nullptr;      // [P, H], with a projection
+  Member input{};           // [G * H, input_width(layer)]
+  Member recurrent{};       // [G * H, P]
+  Member input_bias{};      // [G * H], with bias
+  Member recurrent_bias{};  // [G * H], with bias
+  Member projection{};      // [P, H], with a projection
 };
 using Weights = WeightsOf<const void*>;
 using WeightGradients = WeightsOf<void*>;
@@ -55,8 +56,26 @@ struct Gradients {
   void* dx = nullptr;  // padding is written as zeros
   void* dh0 = nullptr;
   void* dc0 = nullptr;
-  std::span<const WeightGradients> weights;  // L * D
+  std::span<const WeightGradients> weights;  // L * D; a plan also takes none
 };
+
+// How many elements each member of a layer's weights has.
+inline WeightsOf<Index> weight_sizes(const Problem& problem, Index layer) {
+  const Index gate_rows = counts_of(problem.cell).gates * problem.hidden;
+  const Index bias = problem.bias ? gate_rows : 0;
+  return {gate_rows * problem.input_width(layer), gate_rows * problem.state_width(), bias, bias,
+          problem.projection * problem.hidden};
+}
+
+// Calls `function` with the name of each member, and that member of each of `weights`.
+template <class Function, class... Sets>
+void for_each_weight(Function&& function, Sets&&... weights) {
+  function("input", weights.input...);
+  function("recurrent", weights.recurrent...);
+  function("input_bias", weights.input_bias...);
+  function("recurrent_bias", weights.recurrent_bias...);
+  function("projection", weights.projection...);
+}
 
 // Where a call runs.
 struct Place {

@@ -1,0 +1,2 @@
+add_library(recurra_stack STATIC operands.cpp plan.cpp)
+target_link_libraries(recurra_stack PUBLIC recurra_cpu recurra_gpu recurra_core)

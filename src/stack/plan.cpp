@@ -1,0 +1,294 @@
+#include "stack/plan.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/cpu.hpp"
+#include "backends/gpu/gpu.hpp"
+#include "stack/operands.hpp"
+
+namespace recurra {
+namespace {
+
+std::unique_ptr<Backend> make_backend(const Problem& problem) {
+  const bool on_cpu = problem.device_kind == DeviceKind::cpu;
+  const std::vector<std::string> names = backend_names(problem.device_kind);
+  if (std::find(names.begin(), names.end(), problem.backend) == names.end()) {
+    std::string choices;
+    for (const std::string& name : names) {
+      choices += choices.empty() ? name : ", " + name;
+    }
+    fail(ErrorKind::invalid_argument, "the back end \"", problem.backend, "\" does not run on ",
+         on_cpu ? "this CPU" : "a GPU", "; choose one of ", choices);
+  }
+  return on_cpu ? cpu::make_backend(problem) : gpu::make_backend(problem);
+}
+
+// A stage, and where its share of the stack's operands lies.
+struct Slot {
+  std::unique_ptr<Stage> stage;
+  Index first_layer = 0;
+  Index first_weights = 0;
+  Index weight_count = 0;
+  Index h_offset = 0;        // bytes into h0, hn and their gradients
+  Index c_offset = 0;        // bytes into c0, cn and their gradients
+  Index reserve_offset = 0;  // of the stage's own reserve
+  Index output_offset = 0;   // of its undropped output in the reserve; the last stage's is y
+
+  [[nodiscard]] Inputs share_of(const Inputs& inputs, const void* x) const {
+    return {.batch = inputs.batch,
+            .weights = inputs.weights.subspan(first_weights, weight_count),
+            .x = x,
+            .h0 = advance(inputs.h0, h_offset),
+            .c0 = advance(inputs.c0, c_offset),
+            .resets = inputs.resets,
+            .dropout_key = inputs.dropout_key};
+  }
+};
+
+// Offsets into the workspace of one pass. A region that the pass does not need is empty.
+struct Workspace {
+  Index tables = 0;
+  Index scratch = 0;
+  Index activation = 0;              // one layer's output, on its way to the next
+  std::array<Index, 2> gradients{};  // of inner outputs, by turns
+  Index bytes = 0;
+};
+
+// Brackets the work of one pass.
+class Entered {
+ public:
+  Entered(const Backend& backend, const Workspace& layout, const Place& place, const Batch& batch)
+      : backend_(backend),
+        call_{place.stream, advance(place.workspace, layout.tables), advance(place.workspace, layout.scratch)} {
+    backend_.enter(call_, batch);
+  }
+  ~Entered() { backend_.leave(); }
+  Entered(const Entered&) = delete;
+  Entered& operator=(const Entered&) = delete;
+
+  [[nodiscard]] const Call& call() const { return call_; }
+
+ private:
+  const Backend& backend_;
+  Call call_;
+};
+
+}  // namespace
+
+struct Plan::Parts {
+  explicit Parts(Problem checked) : problem(std::move(checked)), backend(make_backend(problem)) {
+    plan_stages();
+    forward_space = lay_out_workspace(Pass::forward);
+    if (problem.training) {
+      backward_space = lay_out_workspace(Pass::backward);
+      lay_out_reserve();
+      no_weight_gradients.resize(problem.layers * problem.directions());
+    }
+  }
+
+  [[nodiscard]] Index output_bytes() const { return problem.rows * problem.output_width() * size_of(problem.type); }
+  [[nodiscard]] Index last() const { return std::ssize(slots) - 1; }
+
+  void plan_stages() {
+    for (Index layer = 0; layer < problem.layers && problem.batch > 0; layer += slots.back().stage->layers()) {
+      Slot& slot = slots.emplace_back();
+      slot.stage = backend->plan(layer, problem.drops() ? 1 : problem.layers - layer);
+      slot.first_layer = layer;
+      slot.first_weights = layer * problem.directions();
+      slot.weight_count = slot.stage->layers() * problem.directions();
+      slot.h_offset = slot.first_weights * problem.batch * problem.state_width() * size_of(problem.type);
+      slot.c_offset = slot.first_weights * problem.batch * problem.hidden * size_of(problem.type);
+    }
+  }
+
+  [[nodiscard]] Workspace lay_out_workspace(Pass pass) const {
+    Index scratch = 0;
+    for (const Slot& slot : slots) {
+      scratch = std::max(scratch, slot.stage->scratch_bytes(pass));
+    }
+    // Training keeps inner outputs in the reserve, so only their dropped copies pass through the workspace.
+    const bool activation = last() > 0 && (!problem.training || problem.drops());
+    const Index gradients = pass == Pass::backward ? last() : 0;
+
+    Arena arena;
+    Workspace layout;
+    layout.tables = arena.take(backend->table_bytes());
+    layout.scratch = arena.take(scratch);
+    layout.activation = arena.take(activation ? output_bytes() : 0);
+    layout.gradients[0] = arena.take(gradients > 0 ? output_bytes() : 0);
+    layout.gradients[1] = arena.take(gradients > 1 ? output_bytes() : 0);
+    layout.bytes = arena.size();
+    return layout;
+  }
+
+  void lay_out_reserve() {
+    Arena arena;
+    for (Slot& slot : slots) {
+      slot.reserve_offset = arena.take(slot.stage->reserve_bytes());
+      slot.output_offset = arena.take(&slot == &slots.back() ? 0 : output_bytes());
+    }
+    reserve_bytes = arena.size();
+  }
+
+  // Inference takes turns between the workspace and y, so that the last stage lands on y.
+  [[nodiscard]] void* output_of(Index index, const Outputs& outputs, void* activation) const {
+    if (problem.training && index < last()) {
+      return advance(outputs.reserve, slots[index].output_offset);
+    }
+    return (last() - index) % 2 == 0 ? outputs.y : activation;
+  }
+
+  void forward(const Call& call, void* workspace, const Inputs& inputs, const Outputs& outputs) const {
+    void* const activation = advance(workspace, forward_space.activation);
+    const void* x = inputs.x;
+    for (Index index = 0; index <= last(); ++index) {
+      const Slot& slot = slots[index];
+      void* const y = output_of(index, outputs, activation);
+      slot.stage->forward(call, slot.share_of(inputs, x),
+                          {.y = y,
+                           .hn = advance(outputs.hn, slot.h_offset),
+                           .cn = advance(outputs.cn, slot.c_offset),
+                           .cell_states = index == last() ? outputs.cell_states : nullptr,
+                           .reserve = problem.training ? advance(outputs.reserve, slot.reserve_offset) : nullptr});
+      x = y;
+      if (problem.drops() && index < last()) {
+        void* const dropped = problem.training ? activation : y;
+        backend->dropout(call, inputs.dropout_key, slot.first_layer, y, dropped);
+        x = dropped;
+      }
+    }
+  }
+
+  // The input that forward gave to a stage above the first.
+  const void* recover_input(const Call& call, void* workspace, Index index, const Inputs& inputs,
+                            const void* reserve) const {
+    const Slot& below = slots[index - 1];
+    const void* const kept = advance(reserve, below.output_offset);
+    if (!problem.drops()) {
+      return kept;
+    }
+    void* const dropped = advance(workspace, backward_space.activation);
+    backend->dropout(call, inputs.dropout_key, below.first_layer, kept, dropped);
+    return dropped;
+  }
+
+  void backward(const Call& call, void* workspace, const Inputs& inputs, const Gradients& gradients) const {
+    const auto weights = gradients.weights.empty() ? std::span(no_weight_gradients) : gradients.weights;
+    const void* dy = gradients.dy;
+    for (Index index = last(); index >= 0; --index) {
+      const Slot& slot = slots[index];
+      const void* const x = index == 0 ? inputs.x : recover_input(call, workspace, index, inputs, gradients.reserve);
+      void* const dx = index == 0 ? gradients.dx : advance(workspace, backward_space.gradients[(index - 1) % 2]);
+      slot.stage->backward(call, slot.share_of(inputs, x),
+                           {.y = index == last() ? gradients.y : advance(gradients.reserve, slot.output_offset),
+                            .reserve = advance(gradients.reserve, slot.reserve_offset),
+                            .dy = dy,
+                            .dhn = advance(gradients.dhn, slot.h_offset),
+                            .dcn = advance(gradients.dcn, slot.c_offset),
+                            .dcell_states = index == last() ? gradients.dcell_states : nullptr,
+                            .dx = dx,
+                            .dh0 = advance(gradients.dh0, slot.h_offset),
+                            .dc0 = advance(gradients.dc0, slot.c_offset),
+                            .weights = weights.subspan(slot.first_weights, slot.weight_count)});
+      if (problem.drops() && index > 0) {
+        backend->dropout(call, inputs.dropout_key, slots[index - 1].first_layer, dx, dx);
+      }
+      dy = dx;
+    }
+  }
+
+  void zero(const Call& call, std::span<const WeightGradients> weights) const {
+    const auto zero_member = [&](const char* /*name*/, void* memory, Index elements) {
+      if (memory != nullptr && elements > 0) {
+        backend->zero(call, memory, elements * size_of(problem.type));
+      }
+    };
+    for (Index index = 0; index < std::ssize(weights); ++index) {
+      for_each_weight(zero_member, weights[index], weight_sizes(problem, index / problem.directions()));
+    }
+  }
+
+  Problem problem;
+  std::unique_ptr<Backend> backend;
+  std::vector<Slot> slots;  // none for an empty batch
+  Workspace forward_space;
+  Workspace backward_space;
+  Index reserve_bytes = 0;
+  std::vector<WeightGradients> no_weight_gradients;
+};
+
+Plan::Plan(const Problem& problem) {
+  check(problem);
+  parts_ = std::make_unique<Parts>(problem);
+}
+
+Plan::~Plan() = default;
+
+const Problem& Plan::problem() const { return parts_->problem; }
+
+Index Plan::workspace_bytes(Pass pass) const {
+  return pass == Pass::forward ? parts_->forward_space.bytes : parts_->backward_space.bytes;
+}
+
+Index Plan::reserve_bytes() const { return parts_->reserve_bytes; }
+
+std::vector<Plan::Choice> Plan::explain() const {
+  std::vector<Choice> choices;
+  const auto add = [&](Index layer, const Stage* stage) {
+    for (const Pass pass : {Pass::forward, Pass::backward}) {
+      if (pass == Pass::forward || problem().training) {
+        auto [kernel, reason] =
+            stage != nullptr ? stage->explain(pass) : Stage::Explanation{"none", "the batch is empty"};
+        choices.push_back({layer, pass, std::move(kernel), std::move(reason)});
+      }
+    }
+  };
+  auto slot = parts_->slots.begin();
+  for (Index layer = 0; layer < problem().layers; ++layer) {
+    if (parts_->slots.empty()) {
+      add(layer, nullptr);
+      continue;
+    }
+    if (layer == slot->first_layer + slot->stage->layers()) {
+      ++slot;
+    }
+    add(layer, slot->stage.get());
+  }
+  return choices;
+}
+
+void Plan::forward(const Place& place, const Inputs& inputs, const Outputs& outputs) const {
+  check(problem(), inputs);
+  check(problem(), outputs);
+  check_region("the workspace", place.workspace, workspace_bytes(Pass::forward));
+  check_region("the reserve", outputs.reserve, reserve_bytes());
+  if (problem().batch > 0) {
+    const Entered entered(*parts_->backend, parts_->forward_space, place, *inputs.batch);
+    parts_->forward(entered.call(), place.workspace, inputs, outputs);
+  }
+}
+
+void Plan::backward(const Place& place, const Inputs& inputs, const Gradients& gradients) const {
+  if (!problem().training) {
+    fail(ErrorKind::invalid_argument, "this plan was made for inference; backward needs one made for training");
+  }
+  check(problem(), inputs);
+  check(problem(), gradients);
+  check_region("the workspace", place.workspace, workspace_bytes(Pass::backward));
+  check_region("the reserve", gradients.reserve, reserve_bytes());
+  const Entered entered(*parts_->backend, parts_->backward_space, place, *inputs.batch);
+  if (problem().batch > 0) {
+    parts_->backward(entered.call(), place.workspace, inputs, gradients);
+  } else {
+    parts_->zero(entered.call(), gradients.weights);
+  }
+}
+
+std::vector<std::string> backend_names(DeviceKind kind) {
+  std::vector<std::string> names = kind == DeviceKind::cpu ? cpu::instruction_sets() : gpu::strategy_names();
+  names.insert(names.begin(), "auto");
+  return names;
+}
+
+}  // namespace recurra
