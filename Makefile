@@ -1,0 +1,107 @@
+# Each target sets up what it needs. It uses $(PYTHON) if that has the packages, and otherwise installs them in .venv.
+#
+#   make demo [TEXT=file]   train a character model with torch.nn.LSTM and with Recurra
+#   make bench [ARGS=...]   run `recurra bench`
+#   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
+#   make build              the Python module, in place, for PYTHONPATH=python
+#   make lint, make format  check and mend the style; lint also runs mypy and clang-tidy
+#   make sanitize           the C++ tests of the host code under ASan and UBSan
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_ARGS ?=
+
+BUILD_NEEDS := 'cmake>=3.24' 'nanobind>=2.4'
+RUN_NEEDS := $(BUILD_NEEDS) 'torch>=2.10' numpy rich
+BENCH_NEEDS := $(RUN_NEEDS) matplotlib
+TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis --optional expecttest
+LINT_NEEDS := $(BENCH_NEEDS) ruff mypy
+
+NEEDS = $(BUILD_NEEDS)
+demo: NEEDS = $(RUN_NEEDS)
+bench: NEEDS = $(BENCH_NEEDS)
+test test-python: NEEDS = $(TEST_NEEDS)
+lint format: NEEDS = $(LINT_NEEDS)
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.ONESHELL:
+.SILENT:
+.NOTPARALLEL:
+.PHONY: build demo bench test test-cpp test-python sanitize lint format clean
+
+export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+# A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
+unexport TEXT
+demo: export DEMO_TEXT := $(value TEXT)
+
+define find_python
+python=$$($(PYTHON) scripts/environment.py $(NEEDS))
+PATH=$$(dirname "$$python"):$$PATH
+endef
+
+# $(call configure,FOLDER,OPTIONS) also locks the folder, until the recipe ends.
+define configure
+$(find_python)
+mkdir -p $(1)
+exec 9>$(1)/.lock
+flock 9
+if command -v ninja >/dev/null; then export CMAKE_GENERATOR=$${CMAKE_GENERATOR:-Ninja}; fi
+if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
+cmake -S . -B $(1) --log-level=WARNING -DPython_EXECUTABLE="$$python" $(2) $(CMAKE_ARGS)
+endef
+
+# Tests make a stuck kernel trap, and leave the user's kernel cache alone.
+test-cpp test-python sanitize: export RECURRA_KERNEL_DEADLINE ?= 1
+test-cpp test-python sanitize: export RECURRA_CACHE_DIR ?= $(CURDIR)/build/kernels
+test-cpp test-python sanitize: export OMP_WAIT_POLICY ?= passive
+CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+# Each worker loads its own PyTorch and its own GPU context, so a few cores do better without.
+WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 8 ? 8 : $(JOBS) )))
+SOURCES = $(shell find include src python tests examples -regex '.*\.\(c\|h\|cpp\|hpp\|cuh\)')
+
+build:
+	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=OFF)
+	cmake --build build --parallel $(JOBS) --target _core
+	cmake --install build --component python --prefix python >/dev/null
+
+demo: build
+	$(find_python)
+	"$$python" -m recurra demo $${DEMO_TEXT:+-- "$$DEMO_TEXT"}
+
+bench: build
+	$(find_python)
+	"$$python" -m recurra bench $(ARGS)
+
+test: test-cpp test-python
+
+test-cpp:
+	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+	cmake --build build --parallel $(JOBS)
+	$(CTEST) --test-dir build $(ARGS)
+
+test-python: build
+	$(find_python)
+	"$$python" -m pytest -n $(WORKERS) $(ARGS)
+
+sanitize:
+	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')
+	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test stack_test api_test
+	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|stack|api)_test$$' $(ARGS)
+
+lint:
+	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+	clang-format --dry-run --Werror $(SOURCES)
+	"$$python" -m ruff format --check
+	"$$python" -m ruff check
+	"$$python" -m mypy
+	printf '%s\n' $(filter %.c %.cpp,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+
+format:
+	$(find_python)
+	clang-format -i $(SOURCES)
+	"$$python" -m ruff check --fix-only
+	"$$python" -m ruff format
+
+clean:
+	rm -rf build python/recurra/_core*.so
