@@ -1,0 +1,26 @@
+"""The device that a command runs on."""
+
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+from recurra._terminal import CommandError
+
+
+def choose_device(wanted: str | None = None) -> torch.device:
+    """The device for "gpu" or "cpu"; by default the GPU, if there is one."""
+    if wanted != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if wanted == "gpu":
+        raise CommandError("PyTorch finds no GPU here; use --device cpu")
+    return torch.device("cpu")
+
+
+def device_name(device: torch.device) -> str:
+    """The model of the card or the processor."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return model[1] if model else f"{platform.machine()} CPU"

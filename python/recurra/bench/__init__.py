@@ -1,0 +1,1 @@
+"""`recurra bench`. Its interface is the command line; the modules here are private."""

@@ -1,0 +1,101 @@
+"""Measures a row: first whether Recurra is right, then how fast."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+import recurra
+from recurra.bench._accuracy import Errors, Tensors, breach, error_floor, relative_errors
+from recurra.bench._results import Figures, Result
+from recurra.bench._suite import Row
+from recurra.bench._timing import CaptureError, capture, first_line, median_ms, peak_bytes
+from recurra.bench._workload import Contender, Workload
+
+# A shape that is too large, or that a forced back end lacks, is no reason to lose the other rows.
+_ROW_ERRORS = (RuntimeError, ValueError, MemoryError)
+
+
+def measure(row: Row, device: torch.device, budget: float) -> Iterator[Result]:
+    """The result of each pass of the row, as it finishes."""
+    try:
+        workload = Workload(row, device)
+        reference = workload.reference()
+    except _ROW_ERRORS as error:
+        yield from (Result(row, pass_, failure=first_line(error)) for pass_ in row.passes)
+        return
+    for pass_ in row.passes:
+        result = Result(row, pass_)
+        try:
+            with torch.set_grad_enabled(pass_ == "train"):
+                _Pass(workload, reference, pass_ == "train", budget).fill(result)
+        except _ROW_ERRORS as error:
+            result.failure = first_line(error)
+        yield result
+
+
+@dataclass(frozen=True)
+class _Pass:
+    workload: Workload
+    reference: Tensors
+    training: bool
+    budget: float
+
+    def fill(self, result: Result) -> None:
+        """Figures go in as they come, so that an error keeps those before it."""
+        workload = self.workload
+        ours, peer = workload.recurra(), workload.peer()
+        floor = error_floor(workload.dtype, workload.device)
+        with contextlib.suppress(*_ROW_ERRORS):  # it plans both passes; the call says whether this one fails
+            result.kernels = self._kernels(ours)
+        result.torch.errors = self._errors(peer)
+        result.recurra.errors = self._errors(ours)
+        result.failure = breach(result.recurra.errors, result.torch.errors, floor)
+
+        self._called(peer, result.torch)
+        self._called(ours, result.recurra)
+        if result.row.keyword:
+            self._called(workload.plain(), result.plain)
+        if workload.device.type != "cuda":
+            return
+
+        if fault := breach(self._graphed(ours, result.recurra), result.torch.errors, floor):
+            result.failure = result.failure or f"in a graph's replay, {fault}"
+        if result.row.keyword:
+            self._graphed(workload.plain(), result.plain)
+        if fault := breach(self._graphed(peer, result.torch), result.torch.errors, floor):
+            del result.torch.ms["graphed"]
+            result.torch.why_no_graph = f"in its replay, {fault}"
+
+    def _kernels(self, ours: Contender) -> list[str]:
+        choices = recurra.explain(ours.layer.train(self.training), ours.input)
+        return list(dict.fromkeys(choice.kernel for choice in choices if self.training or choice.pass_ == "forward"))
+
+    def _errors(self, contender: Contender) -> Errors:
+        results = contender.prepare(self.training)()
+        return relative_errors(contender.named(results), self.reference)
+
+    def _called(self, contender: Contender, figures: Figures) -> None:
+        call, device = contender.prepare(self.training), self.workload.device
+        figures.peak_bytes = peak_bytes(call, device)  # a warm-up too
+        figures.ms["called"] = median_ms(call, device, self.budget)
+
+    def _graphed(self, contender: Contender, figures: Figures) -> Errors:
+        """Time the replays, if the call can be captured, and return the errors of the last."""
+        figures.why_no_graph = contender.why_no_graph
+        if figures.why_no_graph:
+            return {}
+        call = contender.prepare(self.training)
+        try:
+            graph, tensors = capture(lambda: contender.named(call()))
+        except CaptureError as error:
+            figures.why_no_graph = str(error)
+            return {}
+        # Work that the graph missed must not pass on what the memory happened to hold.
+        for tensor in tensors.values():
+            tensor.fill_(math.nan)
+        graph.replay()
+        figures.ms["graphed"] = median_ms(graph.replay, self.workload.device, self.budget)
+        return relative_errors(tensors, self.reference)

@@ -1,0 +1,95 @@
+"""What a run finds, its means, and its form as JSON."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from recurra.bench._suite import Row
+
+MODES = ("called", "graphed")
+_RESIDENT_HIDDEN = 512  # the largest size that one cluster holds
+
+
+@dataclass
+class Figures:
+    """One contender on one pass of one row. What was not measured is absent."""
+
+    ms: dict[str, float] = field(default_factory=dict)  # by mode
+    peak_bytes: int | None = None
+    errors: dict[str, float] = field(default_factory=dict)  # by tensor
+    why_no_graph: str | None = None
+
+
+@dataclass
+class Result:
+    """One pass of one row."""
+
+    row: Row
+    pass_: str
+    torch: Figures = field(default_factory=Figures)
+    recurra: Figures = field(default_factory=Figures)
+    plain: Figures = field(default_factory=Figures)  # Recurra without the row's keyword
+    kernels: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+    def speedup(self, mode: str) -> float | None:
+        """PyTorch's time over Recurra's."""
+        return _ratio(self.torch, self.recurra, mode)
+
+    def keyword_cost(self, mode: str) -> float | None:
+        """Recurra's time with the row's keyword over its time without."""
+        return _ratio(self.recurra, self.plain, mode)
+
+
+def _ratio(above: Figures, below: Figures, mode: str) -> float | None:
+    return above.ms[mode] / below.ms[mode] if mode in above.ms and mode in below.ms else None
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A geometric mean of speed-ups."""
+
+    group: str
+    pass_: str
+    mode: str
+    speedup: float
+    rows: int
+
+
+def means(results: Sequence[Result]) -> list[Mean]:
+    """The means over rows that passed their check and that torch.nn computes in one call."""
+    everything = [r for r in results if r.failure is None and r.row.keyword is None]
+    resident = [r for r in everything if not r.row.packed and r.row.hidden <= _RESIDENT_HIDDEN]
+    found = []
+    for group, members in ("all", everything), (f"unpacked, H <= {_RESIDENT_HIDDEN}", resident):
+        for pass_ in ("infer", "train"):
+            for mode in MODES:
+                ratios = [s for r in members if r.pass_ == pass_ and (s := r.speedup(mode))]
+                if ratios:
+                    mean = statistics.geometric_mean(ratios)
+                    found.append(Mean(group, pass_, mode, mean, len(ratios)))
+    return found
+
+
+def as_json(setting: dict[str, Any], results: Sequence[Result], complete: bool) -> Any:
+    """The whole run, in types that strict JSON has."""
+    rows = [
+        {
+            **asdict(result),
+            "speedup": {mode: result.speedup(mode) for mode in MODES},
+            "keyword_cost": {mode: result.keyword_cost(mode) for mode in MODES},
+        }
+        for result in results
+    ]
+    averages = [asdict(mean) for mean in means(results)]
+    return _strict({"format": 1, **setting, "complete": complete, "results": rows, "means": averages})
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.removesuffix("_"): _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,121 @@
+"""The printed table. Widths are fixed, so rows print as they finish and no pipe cuts them."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from recurra._terminal import printable
+from recurra.bench._results import MODES, Figures, Result, means
+from recurra.bench._suite import Row
+
+_CELL = 8
+_DETOURS = {"resets": "the per-step loop", "lengths": "pack, torch.nn, unpack"}
+_WITHOUT = {"resets": "no resets", "lengths": "the same batch dense"}
+
+
+def _cell(text: str) -> str:
+    return f" {text:>{_CELL - 1}}"
+
+
+def _number(value: float | None) -> str:
+    """Three digits or more, with no exponent."""
+    if value is None:
+        return "-"
+    decimals = sum(value < bound for bound in (100, 10, 1, 0.1))
+    return f"{value:.{decimals}f}"
+
+
+def _ratio(value: float | None) -> Text:
+    if value is None:
+        return Text(_cell("-"))
+    return Text(_cell(f"{value:.2f}x"), style="bold green" if value >= 1 else "bold red")
+
+
+def _memory(figures: Figures) -> str:
+    return _number(None if figures.peak_bytes is None else figures.peak_bytes / 2**20)
+
+
+def _error(figures: Figures) -> str:
+    return f"{max(figures.errors.values()):.1e}" if figures.errors else "-"
+
+
+class Table:
+    """Prints the header, a line for each result, and the summary."""
+
+    def __init__(self, console: Console, rows: Sequence[Row]) -> None:
+        self._console = console
+        self._name_width = max(len("row"), *(len(row.name) for row in rows))
+        self._modes = MODES if rows[0].device == "gpu" else MODES[:1]
+
+    def header(self) -> None:
+        """Two lines: the groups, then their columns."""
+        groups = [(f"{mode}, ms", ("torch", "recurra", "ratio")) for mode in self._modes]
+        groups += [("peak MiB", ("torch", "recurra")), ("error", ("torch", "recurra"))]
+        above, below = self._label("", ""), self._label("row", "pass")
+        for title, columns in groups:
+            above += "  " + f" {title} ".center(_CELL * len(columns) - 1, "-")
+            below += " " + "".join(map(_cell, columns))
+        self._console.print(f"\n{above}\n{below}  kernel", style="bold")
+
+    def add(self, result: Result) -> None:
+        """The result's line, and under it whatever needs saying."""
+        sides = result.torch, result.recurra
+        line = Text(self._label(result.row.name, result.pass_))
+        for mode in self._modes:
+            line += " " + "".join(_cell(_number(side.ms.get(mode))) for side in sides)
+            line += Text(_cell("FAILED"), "red") if result.failure else _ratio(result.speedup(mode))
+        for describe in _memory, _error:
+            line += " " + "".join(_cell(describe(side)) for side in sides)
+        self._console.print(line + "  " + ", ".join(result.kernels))
+        if result.failure:
+            self._console.print(f"    FAILED: {printable(result.failure)}", style="bold red")
+        for name, side in zip(("torch.nn", "Recurra"), sides, strict=True):
+            if side.why_no_graph:
+                self._console.print(f"    {name} not graphed: {side.why_no_graph}", style="dim")
+
+    def summary(self, results: Sequence[Result]) -> None:
+        """Means, the keyword rows' ratios, and the rows that lost or failed."""
+        passed = [result for result in results if result.failure is None]
+        self._section("Geometric mean of the ratios", _mean_lines(results))
+        self._section("Beyond torch.nn", [line for r in passed for line in _keyword_lines(r)])
+        losses = [
+            f"{result.row.name}, {result.pass_}, {mode}: {speedup:.2f}x"
+            for result in passed
+            for mode in MODES
+            if (speedup := result.speedup(mode)) and speedup < 1
+        ]
+        self._section("Slower than torch.nn", losses)
+        failures = [f"{r.row.name}, {r.pass_}" for r in results if r.failure]
+        self._section("FAILED, and left out of the means", failures)
+
+    def _label(self, name: str, pass_: str) -> str:
+        return f"{name:<{self._name_width}} {pass_:<5}"
+
+    def _section(self, title: str, lines: list[str]) -> None:
+        if lines:
+            self._console.print(f"\n{title}", style="bold")
+            self._console.print("\n".join(f"  {line}" for line in lines))
+
+
+def _mean_lines(results: Sequence[Result]) -> list[str]:
+    lines: dict[str, str] = {}
+    for mean in means(results):
+        label = f"{mean.group:<18} {mean.pass_}"
+        count = f"({mean.rows} row{'s' * (mean.rows != 1)})"
+        lines[label] = f"{lines.get(label, label)}  {mean.speedup:6.2f}x {mean.mode} {count:<9}"
+    return [line.rstrip() for line in lines.values()]
+
+
+def _keyword_lines(result: Result) -> list[str]:
+    keyword = result.row.keyword
+    lines = []
+    for mode in MODES:
+        cost, speedup = result.keyword_cost(mode), result.speedup(mode)
+        if keyword and cost:
+            line = (
+                f"{keyword + '=':<8} {result.pass_} {mode:<7} {cost - 1:+6.1%} time over "
+                f"{_WITHOUT[keyword]} ({_number(result.plain.ms[mode])} ms)"
+            )
+            lines.append(line + (f"; {speedup:.1f}x the speed of {_DETOURS[keyword]}" if speedup else ""))
+    return lines
