@@ -1,0 +1,26 @@
+"""Recurrent networks on resident GPU kernels and vectorised CPU code."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from recurra._backend import backend
+
+__all__ = ["accelerate", "backend", "explain", "nn", "restore"]
+
+if TYPE_CHECKING:
+    from recurra import nn
+    from recurra.nn._convert import accelerate, restore
+    from recurra.nn._explain import explain
+else:
+    # These need PyTorch, so they are imported at first use.
+    _HOMES = {"accelerate": "recurra.nn._convert", "restore": "recurra.nn._convert", "explain": "recurra.nn._explain"}
+
+    def __getattr__(name: str) -> object:
+        if name == "nn":
+            return importlib.import_module("recurra.nn")
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
+        raise AttributeError(f"module 'recurra' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

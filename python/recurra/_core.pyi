@@ -1,0 +1,118 @@
+"""The engine. An address is an integer, and zero stands for an absent tensor."""
+
+import enum
+from collections.abc import Sequence
+
+class ArgumentError(ValueError, RuntimeError): ...
+
+class CellKind(enum.Enum):
+    lstm = 0
+    gru = 1
+    tanh = 2
+    relu = 3
+
+class DataType(enum.Enum):
+    float32 = 0
+    float16 = 1
+    bfloat16 = 2
+    float64 = 3
+
+class Direction(enum.Enum):
+    forward = 0
+    reverse = 1
+    both = 2
+
+class BatchKind(enum.Enum):
+    dense = 0
+    packed = 1
+    padded = 2
+
+class DeviceKind(enum.Enum):
+    cpu = 0
+    gpu = 1
+
+class Problem:
+    cell: CellKind
+    type: DataType
+    input: int
+    hidden: int
+    projection: int
+    layers: int
+    direction: Direction
+    bias: bool
+    dropout: float
+    cell_clip: float
+    batch_kind: BatchKind
+    steps: int
+    batch: int
+    rows: int
+    training: bool
+    tf32: bool
+    device_kind: DeviceKind
+    device_index: int
+    threads: int
+    backend: str
+
+class Batch:
+    @staticmethod
+    def dense(steps: int, batch: int, /) -> Batch: ...
+    @staticmethod
+    def packed(batch_sizes: Sequence[int], rows: int, /) -> Batch: ...
+    @staticmethod
+    def padded(steps: int, lengths: Sequence[int], /) -> Batch: ...
+    @staticmethod
+    def padded_on_device(steps: int, batch: int, lengths: int, /) -> Batch: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+    def offsets(self) -> list[int]: ...
+
+class Plan:
+    """`inputs` are x, h0, c0, resets and the dropout key. `weights` are in the order of PyTorch's parameters."""
+
+    def __init__(self, problem: Problem, /) -> None: ...
+    @property
+    def forward_bytes(self) -> int: ...
+    @property
+    def backward_bytes(self) -> int: ...
+    @property
+    def reserve_bytes(self) -> int: ...
+    def explain(self) -> list[tuple[int, str, str, str]]: ...
+    def forward(
+        self,
+        batch: Batch,
+        stream: int,
+        workspace: int,
+        weights: Sequence[int],
+        inputs: tuple[int, int, int, int, int],
+        y: int,
+        hn: int,
+        cn: int,
+        cell_states: int,
+        reserve: int,
+        /,
+    ) -> None: ...
+    def backward(
+        self,
+        batch: Batch,
+        stream: int,
+        workspace: int,
+        weights: Sequence[int],
+        inputs: tuple[int, int, int, int, int],
+        y: int,
+        reserve: int,
+        dy: int,
+        dhn: int,
+        dcn: int,
+        dcell_states: int,
+        dx: int,
+        dh0: int,
+        dc0: int,
+        dweights: Sequence[int],
+        /,
+    ) -> None: ...
+
+def backend_names(kind: DeviceKind, /) -> list[str]: ...

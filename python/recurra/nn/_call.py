@@ -1,0 +1,53 @@
+"""One call of a layer, in the form that the engine, autograd and vmap share.
+
+A call is a `Call` and a flat tuple of operands, since autograd sees only tensors that are arguments themselves:
+
+    x, h0, c0, lengths, resets, key, *weights
+
+x is [T, B, I], or [R, I] when packed, and resets lack its last axis. The five after x may be None. Operands have been
+checked, and may have any strides. The outputs are y, hn, cn and cell_states, of which the last two may be None.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from recurra import _core
+
+Operands = Sequence[Any]
+Tensors = tuple[Tensor | None, ...]
+
+KEY = 5
+FIRST_WEIGHT = 6
+
+
+class Settings(NamedTuple):
+    """All that a plan depends on, but for the input's shape, type and device."""
+
+    cell: str
+    input: int
+    hidden: int
+    projection: int
+    layers: int
+    direction: str
+    bias: bool
+    dropout: float
+    cell_clip: float | None
+    tf32: bool
+    threads: int
+    backend: str
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction == "both" else 1
+
+    @property
+    def state_width(self) -> int:
+        return self.projection or self.hidden
+
+
+class Call(NamedTuple):
+    settings: Settings
+    packed: _core.Batch | None
+    cell_states: bool

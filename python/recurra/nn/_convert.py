@@ -1,0 +1,92 @@
+"""Converting layers in place, by changing their class: parameters, hooks and references to them all stay."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.nn.utils import parametrize
+
+from recurra.nn._arguments import FOREIGN_OPTIONS, options_of
+from recurra.nn._layers import GRU, LSTM, RNN, _Layer
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_OURS: dict[type, type] = {torch.nn.LSTM: LSTM, torch.nn.GRU: GRU, torch.nn.RNN: RNN}
+_STOCK = {ours: stock for stock, ours in _OURS.items()}
+_OPTIONS = ("reverse", "cell_clip")
+
+
+@functools.cache
+def _accelerated_class(original: type) -> type:
+    """A user's subclass keeps its methods, and its `super().forward` finds ours."""
+    if original in _OURS:
+        return _OURS[original]
+    ours = next(ours for stock, ours in _OURS.items() if issubclass(original, stock))
+
+    def reduce(self: Any, _protocol: int) -> tuple[Any, ...]:
+        return _new_accelerated, (original,), self.__getstate__()
+
+    members = {"__module__": original.__module__, "__reduce_ex__": reduce, "_recurra_original": original}
+    return type(original.__name__, (original, ours), members)
+
+
+def _new_accelerated(original: type) -> object:
+    """Pickles name this function, so it can never be moved or renamed."""
+    return object.__new__(_accelerated_class(original))
+
+
+def _original_class(cls: type) -> Any:
+    return _STOCK.get(cls) or vars(cls).get("_recurra_original")
+
+
+def _change_class(layer: torch.nn.Module, change: Callable[[type], type]) -> None:
+    cls = type(layer)
+    if parametrize.is_parametrized(layer):
+        # PyTorch keeps parametrizations in a class of their own, whose only base it returns to on their removal.
+        layer.__class__ = type(cls.__name__, (change(cls.__bases__[0]),), dict(vars(cls)))
+    else:
+        layer.__class__ = change(cls)
+
+
+def _modules_of(model: object) -> list[tuple[str, torch.nn.Module]]:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    return list(model.named_modules())
+
+
+def accelerate(model: Model) -> Model:
+    """Move every torch.nn.LSTM, GRU and RNN in `model`, subclasses included, to Recurra, in place. Returns `model`."""
+    for _, layer in _modules_of(model):
+        if isinstance(layer, tuple(_OURS)) and not isinstance(layer, _Layer):
+            if any(hasattr(layer, option) for option in _OPTIONS):
+                vars(layer)[FOREIGN_OPTIONS] = True
+            _change_class(layer, _accelerated_class)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Give every Recurra layer in `model` its PyTorch class back, in place. Returns `model`.
+
+    If a layer has no equal in PyTorch, raises ValueError and changes nothing.
+    """
+    layers = [(name, layer) for name, layer in _modules_of(model) if isinstance(layer, _Layer)]
+    for name, layer in layers:
+        subject = f"layer {name!r}" if name else "this layer"
+        reverse, cell_clip = options_of(layer)
+        if reverse or cell_clip is not None:
+            option = "reverse=True" if reverse else f"cell_clip={cell_clip}"
+            raise ValueError(f"{subject} has {option}, which torch.nn's layers lack, so it cannot be restored")
+        cls = parametrize.type_before_parametrizations(layer)
+        if _original_class(cls) is None:
+            raise ValueError(
+                f"{subject} is a {cls.__name__}, which derives from Recurra's class, so it cannot be restored; "
+                "derive it from torch.nn's and call recurra.accelerate"
+            )
+    for _, layer in layers:
+        _change_class(layer, _original_class)
+        if not vars(layer).pop(FOREIGN_OPTIONS, False):
+            for option in _OPTIONS:
+                vars(layer).pop(option, None)
+        layer._init_flat_weights()
+    return model
