@@ -2,7 +2,9 @@
 find_package(Threads REQUIRED)
 
 add_library(recurra_gpu STATIC
+  disk_cache.cpp
   gpu.cpp
+  kernel_cache.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)
 

@@ -1,0 +1,25 @@
+// Finds the toolkit's shared libraries.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace recurra::gpu::cuda {
+
+struct ToolkitLibrary {
+  std::string stem;    // "libnvrtc", for libnvrtc.so.13
+  std::string folder;  // "cuda_nvrtc", for the CUDA 12 wheel's nvidia/cuda_nvrtc/lib
+  std::string wheel;   // "nvidia-cuda-nvrtc"
+};
+
+// Opens the library in one of these major versions, best first: a copy that the process has loaded, else one from a
+// wheel installed beside anything that it has loaded, else the system's. Throws, with the cure, if there is none.
+void* open_library(const ToolkitLibrary& library, const std::vector<int>& majors);
+
+// Throws if the library lacks the symbol.
+void* find_symbol(void* library, const char* name);
+
+std::filesystem::path file_of(void* library);
+
+}  // namespace recurra::gpu::cuda

@@ -1,0 +1,84 @@
+#include "backends/gpu/cuda/pieces.hpp"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+namespace recurra::gpu::cuda {
+namespace {
+
+ProductShape largest_piece(ProductShape shape, const PieceLimits& limits) {
+  const auto limit_rows = [&](Index& rows, Index stride) {
+    if (stride > limits.span) {
+      fail(ErrorKind::unsupported, "a matrix has rows of ", stride, " elements; the GPU's limit is ", limits.span);
+    }
+    const Index most = limits.span / std::max<Index>(stride, 1);
+    // A round number keeps every piece as aligned as the first.
+    if (rows > most) rows = most < 128 ? most : most / 128 * 128;
+  };
+  shape.m = std::min(shape.m, limits.side);
+  shape.n = std::min(shape.n, limits.side);
+  limit_rows(shape.a.transposed ? shape.k : shape.m, shape.a.stride);
+  limit_rows(shape.b.transposed ? shape.n : shape.k, shape.b.stride);
+  limit_rows(shape.m, shape.c_stride);
+  return shape;
+}
+
+// Of op(matrix)[row, column], in elements.
+Index offset_of(const MatrixLayout& matrix, Index row, Index column) {
+  return matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
+}
+
+class Pieces final : public Product {
+ public:
+  Pieces(const ProductShape& whole, const ProductShape& largest, const PlanProduct& plan) {
+    for (Index m = 0; m < whole.m; m += largest.m) {
+      for (Index n = 0; n < whole.n; n += largest.n) {
+        for (Index k = 0; k < whole.k; k += largest.k) {
+          ProductShape shape = largest;
+          shape.m = std::min(largest.m, whole.m - m);
+          shape.n = std::min(largest.n, whole.n - n);
+          shape.k = std::min(largest.k, whole.k - k);
+          std::shared_ptr<const Product>& product = products_[shape];
+          if (product == nullptr) product = plan(shape);
+          workspace_bytes_ = std::max(workspace_bytes_, product->workspace_bytes());
+          pieces_.push_back({.product = product.get(),
+                             .a = offset_of(whole.a, m, k) * size_of(whole.operand),
+                             .b = offset_of(whole.b, k, n) * size_of(whole.operand),
+                             .c = (m * whole.c_stride + n) * size_of(whole.result),
+                             .continues = k > 0});
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] Index workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(const void* a, const void* b, void* c, bool accumulate, void* workspace, void* stream) const override {
+    for (const Piece& piece : pieces_) {
+      piece.product->run(advance(a, piece.a), advance(b, piece.b), advance(c, piece.c), accumulate || piece.continues,
+                         workspace, stream);
+    }
+  }
+
+ private:
+  struct Piece {
+    const Product* product;
+    Index a, b, c;  // offsets in bytes
+    bool continues;
+  };
+
+  std::map<ProductShape, std::shared_ptr<const Product>> products_;
+  std::vector<Piece> pieces_;
+  Index workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Product> plan_in_pieces(const ProductShape& shape, const PlanProduct& plan,
+                                              const PieceLimits& limits) {
+  const ProductShape largest = largest_piece(shape, limits);
+  return largest == shape ? plan(shape) : std::make_shared<Pieces>(shape, largest, plan);
+}
+
+}  // namespace recurra::gpu::cuda
