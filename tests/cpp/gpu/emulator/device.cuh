@@ -1,0 +1,182 @@
+// The names of src/backends/gpu/cuda/device.cuh, with the same meanings, for kernels that run on the emulator.
+#pragma once
+
+#include "gpu/emulator/numbers.hpp"
+#include "gpu/emulator/processor.hpp"
+
+#define RECURRA_KERNEL(name, ...)                                                 \
+  namespace recurra::gpu {                                                        \
+  using Entry = __VA_ARGS__;                                                      \
+  static_assert(sizeof(Entry::Arguments) <= 4096 && Entry::threads <= 1024);      \
+  extern "C" [[gnu::visibility("default")]] const emulator::EntryPoint name = {   \
+      Entry::threads, [](emulator::Processor* processor, const void* arguments) { \
+        emulator::current = processor;                                            \
+        Entry::run(*static_cast<const Entry::Arguments*>(arguments));             \
+      }};                                                                         \
+  }
+
+#define RECURRA_INLINE inline
+#define RECURRA_UNROLL
+#define RECURRA_NO_UNROLL
+
+namespace recurra::gpu::emulator {
+
+static thread_local Processor* current;
+
+// Every lane passes its operands, and `combine` then sees those of all 32.
+template <class Operands, void (*combine)(Operands* const* lanes)>
+void across_warp(Operands& operands) {
+  current->warp_collective(&operands, [](void* const* lanes) { combine(reinterpret_cast<Operands* const*>(lanes)); });
+}
+
+struct Shuffle {
+  unsigned value, lane, result;
+
+  static void combine(Shuffle* const* lanes) {
+    for (int i = 0; i < kLanes; ++i) lanes[i]->result = lanes[lanes[i]->lane % kLanes]->value;
+  }
+};
+
+inline void share_largest(unsigned* const* lanes) {
+  unsigned largest = 0;
+  for (int i = 0; i < kLanes; ++i) largest = *lanes[i] > largest ? *lanes[i] : largest;
+  for (int i = 0; i < kLanes; ++i) *lanes[i] = largest;
+}
+
+inline float flush(float x) { return __builtin_fabsf(x) < 0x1p-126F ? x * 0 : x; }
+
+}  // namespace recurra::gpu::emulator
+
+// Kernels are compiled with -fsanitize=alignment,bounds but without its library, and these take that library's place.
+// The first argument of each starts with a file's name and a line.
+#define RECURRA_CHECK_HANDLER(name, problem)                                          \
+  extern "C" [[gnu::no_sanitize_undefined]] void name(void* place, void*) {           \
+    recurra::gpu::emulator::current->fail(problem, *static_cast<const char**>(place), \
+                                          static_cast<const unsigned*>(place)[2]);    \
+  }
+RECURRA_CHECK_HANDLER(__ubsan_handle_type_mismatch_v1_abort, "misaligned access")
+RECURRA_CHECK_HANDLER(__ubsan_handle_out_of_bounds_abort, "index outside an array")
+
+namespace recurra::gpu {
+
+struct Half {
+  unsigned short bits;
+};
+struct BFloat16 {
+  unsigned short bits;
+};
+struct alignas(16) Words4 {
+  unsigned x, y, z, w;
+};
+
+// Position
+
+inline int thread_index() { return emulator::current->position.thread; }
+inline unsigned block_index() { return emulator::current->position.block; }
+inline unsigned block_count() { return emulator::current->position.blocks; }
+inline int plane_index() { return emulator::current->position.plane; }
+inline unsigned char* shared_memory() { return emulator::current->position.shared; }
+
+// Numbers
+
+inline unsigned bits_of(float value) { return emulator::to_bits(value); }
+inline float float_of(unsigned bits) { return emulator::from_bits(bits); }
+inline bool sign_bit(float value) { return __builtin_signbit(value) != 0; }
+inline bool sign_bit(double value) { return __builtin_signbit(value) != 0; }
+
+inline float widen(Half value) { return emulator::from_float16(value.bits); }
+inline float widen(BFloat16 value) { return emulator::from_bfloat16(value.bits); }
+
+inline void round_into(Half& out, float value) { out.bits = emulator::to_float16(value); }
+inline void round_into(BFloat16& out, float value) { out.bits = emulator::to_bfloat16(value); }
+inline unsigned round_pair(Half /*type*/, float low, float high) {
+  emulator::current->require_matrix_units();
+  return emulator::to_float16(low) | static_cast<unsigned>(emulator::to_float16(high)) << 16;
+}
+inline unsigned round_pair(BFloat16 /*type*/, float low, float high) {
+  emulator::current->require_matrix_units();
+  return emulator::to_bfloat16(low) | static_cast<unsigned>(emulator::to_bfloat16(high)) << 16;
+}
+
+inline float exact_exp(float x) { return __builtin_expf(x); }
+inline double exact_exp(double x) { return __builtin_exp(x); }
+inline float exact_tanh(float x) { return __builtin_tanhf(x); }
+inline double exact_tanh(double x) { return __builtin_tanh(x); }
+
+// Keeps 13 bits: better than the hardware's worst case, but coarse enough to show a kernel that needs it exact.
+inline float fast_tanh(float x) { return emulator::round_mantissa(__builtin_tanhf(x), 10); }
+inline float fast_exp2(float x) { return emulator::flush(__builtin_exp2f(x)); }
+inline float fast_reciprocal(float x) { return emulator::flush(1 / emulator::flush(x)); }
+
+// Global memory
+
+template <class T>
+void load_if(bool condition, T& value, const T* address) {
+  if (condition) value = *address;
+}
+template <class T>
+void store_if(bool condition, T* address, T value) {
+  if (condition) *address = value;
+}
+inline void prefetch_if(bool /*condition*/, const void* /*address*/) {}
+
+// Warps
+
+inline unsigned shuffle(unsigned value, int lane) {
+  emulator::Shuffle operands = {value, static_cast<unsigned>(lane), 0};
+  emulator::across_warp<emulator::Shuffle, emulator::Shuffle::combine>(operands);
+  return operands.result;
+}
+// On a GPU this is a shuffle, so here too all lanes must come.
+template <class T>
+T pinned(T value) {
+  emulator::current->warp_collective(nullptr, [](void* const* /*lanes*/) {});
+  return value;
+}
+inline unsigned warp_max(unsigned value) {
+  emulator::current->require_matrix_units();
+  emulator::across_warp<unsigned, emulator::share_largest>(value);
+  return value;
+}
+
+namespace emulator {
+inline void multiply(bool bfloat16, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  Fragments fragments = {{sum[0], sum[1], sum[2], sum[3]}, {a.x, a.y, a.z, a.w}, {b0, b1}};
+  current->multiply(bfloat16, fragments);
+  __builtin_memcpy(sum, fragments.sum, sizeof fragments.sum);
+}
+}  // namespace emulator
+
+inline void multiply(Half /*type*/, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  emulator::multiply(false, sum, a, b0, b1);
+}
+inline void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  emulator::multiply(true, sum, a, b0, b1);
+}
+
+// Blocks and clusters
+
+inline void sync_block() { emulator::current->sync_block(); }
+inline void sync_cluster() { emulator::current->sync_cluster(); }
+
+using ClusterAddress = unsigned;
+
+inline unsigned shared_address(const void* local) { return emulator::current->address_in(-1, local); }
+inline ClusterAddress address_in(int rank, const void* local) { return emulator::current->address_in(rank, local); }
+
+struct alignas(8) Arrivals {
+  unsigned long long state;
+};
+
+inline void initialize(Arrivals* arrivals) { emulator::current->initialize(arrivals); }
+inline void expect_bytes(Arrivals* arrivals, int bytes) { emulator::current->expect_bytes(arrivals, bytes); }
+inline void wait_for(Arrivals* arrivals, unsigned parity) { emulator::current->wait_for(arrivals, parity); }
+
+inline void send(ClusterAddress to, ClusterAddress arrivals, unsigned value) {
+  emulator::current->send(to, arrivals, &value, sizeof value);
+}
+inline void send(ClusterAddress to, ClusterAddress arrivals, const Words4& value) {
+  emulator::current->send(to, arrivals, &value, sizeof value);
+}
+
+}  // namespace recurra::gpu

@@ -1,0 +1,136 @@
+#include <cstring>
+
+#include "gpu/emulator/cluster.hpp"
+#include "gpu/emulator/matrix_unit.hpp"
+
+namespace recurra::gpu::emulator {
+namespace {
+
+// A cluster address is (rank + 1) * kWindow + offset.
+constexpr unsigned kWindow = 1 << 24;
+constexpr std::uint16_t kInitialized = 0xa221;
+constexpr int kMostBytesDue = (1 << 20) - 1;
+
+}  // namespace
+
+void Cluster::fail(const char* problem, const char* file, unsigned line) {
+  stop(text(problem, " at ", file, ':', line));
+}
+
+void Cluster::require_matrix_units() {
+  if (!device_.matrix_units) stop(text(device_.architecture, " lacks an instruction that came with matrix units"));
+}
+
+void Cluster::require_clusters() {
+  if (!device_.clusters) stop(text(device_.architecture, " has no clusters"));
+}
+
+void Cluster::warp_collective(void* operands, Combine combine) {
+  Block& own = block();
+  const int first = position.thread / kLanes * kLanes;
+  Warp& warp = own.warps[first / kLanes];
+  if (warp.arrived > 0 && warp.combine != combine) stop("the lanes of a warp are in different collectives");
+  warp.combine = combine;
+  warp.operands[position.thread - first] = operands;
+  if (++warp.arrived < kLanes) return suspend(State::at_collective);
+
+  combine(warp.operands.data());
+  warp.arrived = 0;
+  warp.runnable = ~0U;
+  for (int lane = 0; lane < kLanes; ++lane) own.threads[first + lane].state = State::runnable;
+  suspend(State::runnable);
+}
+
+void Cluster::multiply(bool bfloat16, Fragments& fragments) {
+  require_matrix_units();
+  warp_collective(&fragments, bfloat16 ? multiply_bfloat16 : multiply_float16);
+}
+
+void Cluster::sync_block() {
+  ++block().at_barrier;
+  suspend(State::at_block_barrier);
+}
+
+void Cluster::sync_cluster() {
+  require_clusters();
+  ++at_barrier_;
+  suspend(State::at_cluster_barrier);
+}
+
+unsigned Cluster::address_in(int rank, const void* local) {
+  if (rank >= 0) require_clusters();
+  // Like the instruction, this only computes: the address is checked when it is used.
+  const auto offset = static_cast<unsigned>(static_cast<const unsigned char*>(local) - block().shared);
+  return ((rank < 0 ? rank_ : rank) + 1) * kWindow + offset;
+}
+
+unsigned char* Cluster::checked(unsigned address, int bytes) {
+  const int rank = static_cast<int>(address / kWindow) - 1;
+  const auto offset = static_cast<int>(address % kWindow);
+  if (rank < 0 || rank >= shape_.cluster || offset + bytes > shape_.shared_bytes) {
+    stop(text(bytes, " bytes at ", offset, " in rank ", rank, " are outside the shared memory of ", shape_.cluster,
+              " blocks of ", shape_.shared_bytes, " bytes"));
+  }
+  if (offset % bytes != 0) stop(text("misaligned access of ", bytes, " bytes at ", offset, " in shared memory"));
+  return blocks_[rank].shared + offset;
+}
+
+Cluster::Phase& Cluster::phase_at(unsigned address) {
+  static_assert(sizeof(Phase) == 8);
+  auto& phase = *reinterpret_cast<Phase*>(checked(address, sizeof(Phase)));
+  if (phase.signature != kInitialized) stop("the arrivals are not initialized, or have been overwritten");
+  return phase;
+}
+
+void Cluster::initialize(void* arrivals) {
+  require_clusters();
+  const Phase first = {.bytes_due = 0, .signature = kInitialized, .parity = 0, .expected = false};
+  std::memcpy(checked(address_in(-1, arrivals), sizeof first), &first, sizeof first);
+}
+
+bool Cluster::end_phase_if_due(Block& block, Phase& phase) {
+  if (!phase.expected || phase.bytes_due != 0) return false;
+  phase.parity ^= 1;
+  phase.expected = false;
+  wake(block, State::at_arrivals);
+  return true;
+}
+
+void Cluster::expect_bytes(void* arrivals, int bytes) {
+  Phase& phase = phase_at(address_in(-1, arrivals));
+  if (phase.expected) stop("expect_bytes is called twice in one phase");
+  if (bytes < 0 || bytes > kMostBytesDue) stop(text("a phase cannot expect ", bytes, " bytes"));
+  phase.expected = true;
+  phase.bytes_due += bytes;
+  end_phase_if_due(block(), phase);
+}
+
+// A thread that sleeps through two phases misses both, as it would on the hardware.
+void Cluster::wait_for(void* arrivals, unsigned parity) {
+  if (parity > 1) stop(text("a phase's parity is 0 or 1, not ", parity));
+  while (phase_at(address_in(-1, arrivals)).parity == parity) suspend(State::at_arrivals);
+}
+
+void Cluster::send(unsigned to, unsigned arrivals, const void* value, int bytes) {
+  require_clusters();
+  Message message = {checked(to, bytes), &phase_at(arrivals), bytes, {}};
+  std::memcpy(message.value.data(), value, bytes);
+  if (to / kWindow != arrivals / kWindow) stop("a value and its arrivals are sent to different blocks");
+
+  Block& target = blocks_[to / kWindow - 1];
+  if (target.alive == 0) stop(text("a send goes to rank ", to / kWindow - 1, ", which has exited"));
+  if (sends_are_late_) {
+    target.inbox.push_back(message);
+  } else {
+    deliver(target, message);
+  }
+}
+
+// Returns whether it ended a phase.
+bool Cluster::deliver(Block& block, const Message& message) {
+  std::memcpy(message.to, message.value.data(), message.bytes);
+  message.arrivals->bytes_due -= message.bytes;
+  return end_phase_if_due(block, *message.arrivals);
+}
+
+}  // namespace recurra::gpu::emulator
