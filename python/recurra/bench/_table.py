@@ -50,7 +50,9 @@ class Table:
 
     def header(self) -> None:
         """Two lines: the groups, then their columns."""
-        groups = [(f"{mode}, ms", ("torch", "recurra", "ratio")) for mode in self._modes]
+        groups: list[tuple[str, tuple[str, ...]]] = [
+            (f"{mode}, ms", ("torch", "recurra", "ratio")) for mode in self._modes
+        ]
         groups += [("peak MiB", ("torch", "recurra")), ("error", ("torch", "recurra"))]
         above, below = self._label("", ""), self._label("row", "pass")
         for title, columns in groups:
