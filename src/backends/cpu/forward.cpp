@@ -1,0 +1,195 @@
+#include "backends/cpu/forward.hpp"
+
+namespace recurra::cpu {
+namespace {
+
+// Columns of recurrent terms that go through the cell while they are still in the first-level cache. Every gate count
+// and every tile width but one divides it.
+constexpr Index kStrip = 24;
+
+}  // namespace
+
+template <class Real>
+struct Forward<Real>::DirectionWeights {
+  DirectionWeights(Region& region, const Layer<Real>& layer)
+      : input(region, layer, layer.cell.gates, layer.hidden, layer.input),
+        recurrent(region, layer, layer.cell.gates, layer.hidden, layer.state),
+        projection(region, layer, 1, layer.problem.projection, layer.hidden) {}
+
+  ForwardWeights<Real> input, recurrent, projection;
+};
+
+template <class Real>
+struct Forward<Real>::JobBuffers {
+  JobBuffers(Region& region, const Layer<Real>& layer)
+      : x(region.rows<Real>(layer.chunk, layer.input)),
+        input_terms(region.rows<Real>(layer.chunk, layer.cell.gates * layer.padded(layer.hidden))),
+        strips(region.rows<Real>(layer.split.members * layer.group, kStrip * layer.kernels.lanes)),
+        h(region.rows<Real>(layer.group, layer.state)),
+        next_h(region.rows<Real>(layer.group, layer.state)),
+        c(region.rows<Real>(layer.group, layer.hidden)),
+        unprojected(region.rows<Real>(layer.projects() ? layer.group : 0, layer.hidden)) {}
+
+  Rows<Real> x, input_terms;  // by slot
+  Rows<Real> strips;          // by member, then sequence
+  Rows<Real> h, next_h, c, unprojected;
+};
+
+// One thread's work on one job. It writes only its own units, and its own columns of h.
+template <class Real>
+class Forward<Real>::Member {
+ public:
+  Member(const Forward& pass, void* scratch, const Job& job, const Inputs& inputs, const Outputs& outputs)
+      : layer_(pass.layer_),
+        job_(job),
+        units_(job.share(layer_.hidden, layer_.kernels.lanes)),
+        columns_(job.share(layer_.state, layer_.kernels.lanes)),
+        given_(inputs.weights[job.direction]),
+        weights_(pass.weights_.at(scratch, job.direction)),
+        buffers_(pass.buffers_.at(scratch, job.index)),
+        x_(layer_.matrix(inputs.x, layer_.input)),
+        h0_(layer_.by_sequence(inputs.h0, layer_.state, job.direction)),
+        c0_(layer_.by_sequence(inputs.c0, layer_.hidden, job.direction)),
+        y_(layer_.by_step(outputs.y, layer_.state, job.direction)),
+        cell_states_(layer_.by_step(outputs.cell_states, layer_.hidden, job.direction)),
+        hn_(layer_.by_sequence(outputs.hn, layer_.state, job.direction)),
+        cn_(layer_.by_sequence(outputs.cn, layer_.hidden, job.direction)),
+        reserve_(layer_.reserve_of(static_cast<Real*>(outputs.reserve), job.direction)) {}
+
+  void run(const Group& group) {
+    start(group);
+    for (Walk walk(group, Pass::forward, layer_.chunk); walk.next_chunk();) {
+      project_inputs(walk);
+      for (const Walk::Step& step : walk.steps()) {
+        run_cells(walk, step);
+        if (layer_.projects()) {
+          project_outputs(walk, step);
+        }
+        std::swap(buffers_.h, buffers_.next_h);
+        finish(group, walk, step);
+        job_.meet();
+      }
+    }
+  }
+
+ private:
+  void start(const Group& group) {
+    for (Index i = 0; i < group.size(); ++i) {
+      h0_.load(group.sequence(i), columns_, buffers_.h[i]);
+      c0_.load(group.sequence(i), units_, buffers_.c[i]);
+      if (group.length(i) == 0) {
+        store_final_state(group, i);
+      } else if (group.starts_afresh(i, group.first_time(i))) {
+        clear_state(i);
+      }
+      // In reverse, a short sequence joins after any number of swaps.
+      std::copy_n(buffers_.h[i] + columns_.first, columns_.size(), buffers_.next_h[i] + columns_.first);
+
+      for (auto [time, end] = group.padding(i); time < end; ++time) {
+        y_.zero(group.row(i, time), columns_);
+        cell_states_.zero(group.row(i, time), units_);
+      }
+    }
+  }
+
+  void project_inputs(const Walk& walk) const {
+    for (auto [slot, end] = job_.share(walk.slots()); slot < end; ++slot) {
+      x_.load(walk.rows()[slot], {0, layer_.input}, buffers_.x[slot]);
+    }
+    job_.meet();
+    weights_.input.multiply(given_.input, buffers_.x, walk.slots(), units_, input_terms(0, units_));
+  }
+
+  void run_cells(const Walk& walk, const Walk::Step& step) const {
+    const Rows<Real> strip = buffers_.strips.from(job_.member * layer_.group, 0);
+    const bool projects = layer_.projects();
+    units_.for_each_piece(kStrip / layer_.cell.gates * layer_.kernels.lanes, [&](Range units) {
+      weights_.recurrent.multiply(given_.recurrent, buffers_.h, step.alive, units, strip);
+      layer_.kernels.forward(layer_.cell_range(walk, step, units),
+                             {.input = input_terms(step.slot, units),
+                              .recurrent = strip,
+                              .previous_h = projects ? buffers_.unprojected : buffers_.h,  // an LSTM ignores it
+                              .h = projects ? buffers_.unprojected : buffers_.next_h,
+                              .c = buffers_.c,
+                              .reserve = reserve_});
+    });
+  }
+
+  void project_outputs(const Walk& walk, const Walk::Step& step) const {
+    for (Index i = 0; i < step.alive && reserve_.data != nullptr; ++i) {
+      Real* kept = reserve_[walk.rows()[step.slot + i]] + layer_.cell.saved * layer_.hidden;
+      std::copy_n(buffers_.unprojected[i] + units_.first, units_.size(), kept + units_.first);
+    }
+    job_.meet();
+    weights_.projection.multiply(given_.projection, buffers_.unprojected, step.alive, columns_,
+                                 buffers_.next_h.from(0, columns_.first));
+  }
+
+  void finish(const Group& group, const Walk& walk, const Walk::Step& step) const {
+    for (Index i = 0; i < step.alive; ++i) {
+      const Index row = walk.rows()[step.slot + i];
+      y_.store(row, columns_, buffers_.h[i]);
+      cell_states_.store(row, units_, buffers_.c[i]);
+      if (step.time == group.last_time(i)) {
+        store_final_state(group, i);
+      } else if (group.starts_afresh(i, group.next(step.time))) {
+        clear_state(i);
+      }
+    }
+  }
+
+  void store_final_state(const Group& group, Index i) const {
+    hn_.store(group.sequence(i), columns_, buffers_.h[i]);
+    cn_.store(group.sequence(i), units_, buffers_.c[i]);
+  }
+
+  void clear_state(Index i) const {
+    clear(buffers_.h[i], columns_);
+    clear(buffers_.c[i], units_);
+  }
+
+  [[nodiscard]] Rows<Real> input_terms(Index slot, Range units) const {
+    return buffers_.input_terms.from(slot, units.first * layer_.cell.gates);
+  }
+
+  const Layer<Real>& layer_;
+  Job job_;
+  Range units_, columns_;
+  Weights given_;
+  DirectionWeights weights_;
+  JobBuffers buffers_;
+  Source<Real> x_, h0_, c0_;
+  Destination<Real> y_, cell_states_, hn_, cn_;
+  Rows<Real> reserve_;
+};
+
+template <class Real>
+Forward<Real>::Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels)
+    : layer_(problem, layer, Pass::forward, kernels),
+      crews_(arena_, layer_.split, problem.threads),
+      weights_(arena_, problem.directions(), layer_),
+      buffers_(arena_, layer_.split.jobs(), layer_) {}
+
+template <class Real>
+void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
+  const auto pack = [&](const Job& job) {
+    const DirectionWeights packed = weights_.at(call.scratch, job.direction);
+    const Weights& given = inputs.weights[job.direction];
+    const Range units = job.common_share(layer_.hidden, layer_.kernels.lanes);
+    packed.input.pack(given.input, given.input_bias, units);
+    packed.recurrent.pack(given.recurrent, given.recurrent_bias, units);
+    packed.projection.pack(given.projection, nullptr,
+                           job.common_share(layer_.problem.projection, layer_.kernels.lanes));
+  };
+  const auto recur = [&](const Job& job) {
+    Member member(*this, call.scratch, job, inputs, outputs);
+    for_each_group(inputs, static_cast<const Index*>(call.tables), job, layer_.problem.runs_reversed(job.direction),
+                   [&](const Group& group) { member.run(group); });
+  };
+  crews_.run(call.scratch, pack, recur);
+}
+
+template class Forward<float>;
+template class Forward<double>;
+
+}  // namespace recurra::cpu

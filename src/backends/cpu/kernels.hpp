@@ -1,0 +1,103 @@
+#pragma once
+
+#include "core/problem.hpp"
+
+// The inner loops, which alone are compiled once an instruction set. `Real` is the type of the arithmetic.
+//
+// Rows of Real in scratch are padded to whole vectors, which kernels read and write freely; what the padding holds
+// never reaches a result. A "column" of a packed matrix is one vector wide, and is stored as `depth` vectors in a row.
+namespace recurra::cpu {
+
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  Index stride = 0;
+
+  [[gnu::always_inline]] T* operator[](Index row) const { return data + row * stride; }
+  // The same rows from an element on. Null stays null.
+  [[nodiscard, gnu::always_inline]] Rows from(Index row, Index element) const {
+    return {data == nullptr ? nullptr : (*this)[row] + element, stride};
+  }
+  [[gnu::always_inline]] operator Rows<const T>() const { return {data, stride}; }  // NOLINT(*-explicit-*)
+};
+
+// Part of a tensor, unpadded. The stride counts elements of the tensor's own format.
+struct Block {
+  const void* data;
+  Index stride;
+  Index rows;
+  Index width;
+};
+
+// out = left * (a matrix) + addend
+template <class Real>
+struct Product {
+  Rows<const Real> left;  // unpadded will do
+  Index rows;
+  Rows<const Real> addend;  // null for none; a stride of zero for a bias; may be `out`
+  Rows<Real> out;
+};
+
+// One step of `rows` sequences, for the hidden units from `first` to `last`.
+template <class Real>
+struct CellRange {
+  Index rows;
+  Index first, last;
+  Index hidden;
+  const Index* tensor_rows;  // where each sequence lies in the reserve
+  Real clip;
+};
+
+template <class Real>
+struct CellForward {
+  Rows<const Real> input, recurrent;  // from unit `first` on: a vector for each gate, then the next vector of units
+  Rows<const Real> previous_h;
+  Rows<Real> h, c;     // c is updated in place
+  Rows<Real> reserve;  // [saved, hidden] a row, unpadded; null in inference
+};
+
+template <class Real>
+struct CellBackward {
+  Rows<const Real> reserve;
+  Rows<const Real> previous_h;
+  Rows<Real> dh, dc;                // become those of the previous state, less the path through the product
+  Rows<Real> d_input, d_recurrent;  // [gates, hidden] a row, unpadded; the same rows if all gates are summed
+};
+
+// What depends on the format in which a tensor is stored.
+template <class Real>
+struct Format {
+  Index bytes;
+  void (*load)(const void* from, Index count, Real* to);
+  void (*add)(const void* from, Index count, Real* to);
+  void (*store)(const Real* from, Index count, void* to);
+  void (*transpose)(const Block& from, Rows<Real> to);
+  void (*pack)(const Block& from, Rows<Real> columns);
+  // Makes one vector of each output row from the transpose of up to a vector's worth of weight rows, where they lie.
+  void (*multiply_in_place)(const Product<Real>& product, const Block& weights);
+};
+
+template <class Real>
+struct Kernels {
+  Index lanes;
+  Format<Real> stored;  // the problem's tensors
+  Format<Real> native;  // Real itself
+  void (*multiply)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
+  void (*forward)(const CellRange<Real>& range, const CellForward<Real>& operands);
+  void (*backward)(const CellRange<Real>& range, const CellBackward<Real>& operands);
+  void (*add_to_totals)(Rows<const Real> from, Index rows, Index width, Rows<double> totals);
+};
+
+struct InstructionSet {
+  const char* name;
+  Kernels<float> (*single_precision)(CellKind cell, DataType type);
+  Kernels<double> (*double_precision)(CellKind cell, DataType type);
+};
+
+// Each is defined only in builds for its processor family.
+extern const InstructionSet kAvx512;
+extern const InstructionSet kAvx2;
+extern const InstructionSet kNeon;
+extern const InstructionSet kBaseline;
+
+}  // namespace recurra::cpu

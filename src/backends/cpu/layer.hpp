@@ -1,0 +1,63 @@
+#pragma once
+
+#include "backends/cpu/tensor.hpp"
+#include "backends/cpu/walk.hpp"
+
+namespace recurra::cpu {
+
+// One layer, as planned for one pass.
+template <class Real>
+struct Layer {
+  Layer(const Problem& whole, Index index, Pass pass, const Kernels<Real>& chosen)
+      : problem(whole),
+        kernels(chosen),
+        cell(counts_of(whole.cell)),
+        input(whole.input_width(index)),
+        hidden(whole.hidden),
+        state(whole.state_width()),
+        split(choose_split(whole, index, pass, chosen.lanes)),
+        group(std::min(kMaxGroup, divide_up(whole.batch, split.slices))),
+        chunk(std::min(kMaxChunk, group * whole.steps)) {}
+
+  Problem problem;
+  Kernels<Real> kernels;
+  CellCounts cell;
+  Index input, hidden, state;  // widths
+  Split split;
+  Index group;  // the most sequences that step together
+  Index chunk;  // the most slots in a chunk
+
+  [[nodiscard]] bool projects() const { return problem.projection > 0; }
+  [[nodiscard]] Index padded(Index width) const { return round_up(width, kernels.lanes); }
+
+  // A row of the reserve holds the cell's saved values, then h before any projection.
+  [[nodiscard]] Index reserve_width() const { return (cell.saved + (projects() ? 1 : 0)) * hidden; }
+  [[nodiscard]] Index reserve_bytes() const {
+    return problem.training ? problem.directions() * problem.rows * reserve_width() * Index{sizeof(Real)} : 0;
+  }
+  template <class T>
+  [[nodiscard]] Rows<T> reserve_of(T* reserve, int direction) const {
+    return Rows<T>{problem.training ? reserve : nullptr, reserve_width()}.from(direction * problem.rows, 0);
+  }
+
+  template <class Void>
+  [[nodiscard]] Tensor<Real, Void> matrix(Void* data, Index width) const {
+    return {kernels.stored, data, width};
+  }
+  // One direction of [rows, directions * width].
+  template <class Void>
+  [[nodiscard]] Tensor<Real, Void> by_step(Void* data, Index width, int direction) const {
+    return matrix(data, problem.directions() * width).from(0, direction * width);
+  }
+  // One direction of [directions, batch, width].
+  template <class Void>
+  [[nodiscard]] Tensor<Real, Void> by_sequence(Void* data, Index width, int direction) const {
+    return matrix(data, width).from(direction * problem.batch, 0);
+  }
+
+  [[nodiscard]] CellRange<Real> cell_range(const Walk& walk, const Walk::Step& step, Range units) const {
+    return {step.alive, units.first, units.last, hidden, walk.rows() + step.slot, static_cast<Real>(problem.cell_clip)};
+  }
+};
+
+}  // namespace recurra::cpu

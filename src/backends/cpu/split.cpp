@@ -1,0 +1,101 @@
+#include "backends/cpu/split.hpp"
+
+#include <algorithm>
+
+namespace recurra::cpu {
+namespace {
+
+// Rough figures for a current server core. Times are in cycles.
+constexpr double kCacheBytes = 1 << 20;
+constexpr double kCachedBytesPerCycle = 32;
+constexpr double kUncachedBytesPerCycle = 12;
+constexpr double kExchangedBytesPerCycle = 8;
+constexpr double kMultiplyAdd = 0.5;  // of a vector, as are the next two
+constexpr double kGate = 15;
+constexpr double kGradientTotal = 30;
+constexpr double kMeeting = 1000;
+constexpr double kMeetingPerMember = 100;
+constexpr double kStartingThreads = 20000;
+
+// In backward, every slice has its own totals of the weight gradients.
+constexpr double kMaxTotalsBytes = 256 << 20;
+
+class Estimate {
+ public:
+  Estimate(const Problem& problem, Index layer, Pass pass, Index lanes)
+      : problem_(problem),
+        backward_(pass == Pass::backward),
+        lanes_(static_cast<double>(lanes)),
+        unit_vectors_(divide_up(problem.hidden, lanes)),
+        real_bytes_(problem.type == DataType::float64 ? 8 : 4),
+        gates_(counts_of(problem.cell).gates),
+        recurrent_depth_(gates_ * static_cast<double>(problem.state_width()) + static_cast<double>(problem.projection)),
+        input_depth_(gates_ * static_cast<double>(problem.input_width(layer))) {}
+
+  [[nodiscard]] Index max_members() const { return unit_vectors_; }
+
+  [[nodiscard]] bool fits(const Split& split) const {
+    const double weights = static_cast<double>(problem_.hidden) * (recurrent_depth_ + input_depth_);
+    return !backward_ || split.slices == 1 || split.jobs() * weights * sizeof(double) <= kMaxTotalsBytes;
+  }
+
+  [[nodiscard]] double cycles(const Split& split) const {
+    const auto steps = static_cast<double>(problem_.steps);
+    const double rows = std::max(1.0, static_cast<double>(divide_up(problem_.batch, split.slices) * problem_.rows) /
+                                          (static_cast<double>(problem_.batch) * steps));
+    const auto vectors = static_cast<double>(divide_up(unit_vectors_, split.members));
+    const double weights = vectors * (recurrent_depth_ + input_depth_);
+
+    const double resident = vectors * recurrent_depth_ * lanes_ * real_bytes_;
+    const double reading = resident / (resident <= kCacheBytes ? kCachedBytesPerCycle : kUncachedBytesPerCycle);
+    const double recurrence = std::max(reading, rows * vectors * recurrent_depth_ * kMultiplyAdd);
+    const double large_products = rows * (vectors * input_depth_ + (backward_ ? weights : 0)) * kMultiplyAdd;
+    const double step = recurrence + large_products + rows * vectors * gates_ * kGate + meetings(split, rows);
+
+    const double first_reading = weights * lanes_ * real_bytes_ / kUncachedBytesPerCycle;
+    const double job = steps * step + first_reading + (backward_ ? weights * kGradientTotal : 0);
+    return job * static_cast<double>(divide_up(split.jobs(), split.crews)) +
+           (split.threads() > 1 ? kStartingThreads : 0);
+  }
+
+ private:
+  [[nodiscard]] double meetings(const Split& split, double rows) const {
+    if (split.members == 1) {
+      return 0;
+    }
+    const double exchanged = rows * static_cast<double>(problem_.hidden) * (backward_ ? gates_ : 1) * real_bytes_;
+    return (problem_.projection > 0 ? 2 : 1) * (kMeeting + kMeetingPerMember * split.members) +
+           exchanged / kExchangedBytesPerCycle;
+  }
+
+  const Problem& problem_;
+  bool backward_;
+  double lanes_;
+  Index unit_vectors_;
+  double real_bytes_;
+  double gates_;
+  double recurrent_depth_;  // weights a hidden unit, as is the next
+  double input_depth_;
+};
+
+}  // namespace
+
+Split choose_split(const Problem& problem, Index layer, Pass pass, Index lanes) {
+  const Estimate estimate(problem, layer, pass, lanes);
+  Split best = {.directions = problem.directions()};
+  double least = estimate.cycles(best);
+  for (int side_by_side = 1; side_by_side <= problem.directions(); ++side_by_side) {
+    for (int slices = 1; slices <= problem.batch && side_by_side * slices <= problem.threads; ++slices) {
+      Split split = {.directions = problem.directions(), .slices = slices, .crews = side_by_side * slices};
+      for (; split.threads() <= problem.threads && split.members <= estimate.max_members(); ++split.members) {
+        if (const double cycles = estimate.cycles(split); cycles < least && estimate.fits(split)) {
+          least = cycles;
+          best = split;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace recurra::cpu

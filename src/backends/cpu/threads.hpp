@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/sizes.hpp"
+
+namespace recurra::cpu {
+
+struct Thread {
+  int index;
+  int count;
+
+  // Every thread of the call must reach it.
+  void wait_for_all() const;
+};
+
+void run_on_threads(int threads, void (*work)(const void* context, Thread thread), const void* context);
+
+// Calls `work` on as many of `threads` threads as OpenMP grants, with subnormal numbers flushed to zero. Ask for one or
+// for all of the problem's: OpenMP ends the threads that a smaller team leaves out, and must then start them again.
+template <class Work>
+void run_on_threads(int threads, const Work& work) {
+  run_on_threads(
+      threads, [](const void* context, Thread thread) { (*static_cast<const Work*>(context))(thread); }, &work);
+}
+
+// For some of a call's threads, once a step. OpenMP's takes all of them, and makes a system call every time.
+class alignas(kAlignment) Barrier {
+ public:
+  void wait(int members);
+
+ private:
+  std::atomic<int> arrived_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<std::uint32_t> round_ = 0;
+};
+
+}  // namespace recurra::cpu

@@ -1,0 +1,1 @@
+recurra_add_test(cpu_test SOURCES options_test.cpp LIBRARIES recurra_test_support recurra_cuda)
