@@ -1,0 +1,227 @@
+"""A case is one seeded call of one layer, described by every option that the layers have."""
+
+import contextlib
+import dataclasses
+import math
+
+import pytest
+import torch
+
+import recurra
+from recurra._backend import forced
+
+CELLS = ("lstm", "gru", "tanh", "relu")
+# "tf32" is float32 with PyTorch's default switch, which is true float32 on a CPU.
+DTYPES = {
+    "tf32": torch.float32,
+    "float32": torch.float32,
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float64": torch.float64,
+}
+STOCK_LAYOUTS = ("dense", "unbatched", "packed", "packed-sorted")
+LAYOUTS = (*STOCK_LAYOUTS, "host-lengths", "device-lengths")
+
+# A GPU compiles a kernel for each class of sizes, so tests draw from short lists. Every strategy serves HIDDEN.
+HIDDEN, PROJECTION = 45, 11
+HIDDEN_SIZES = {"block": (19, HIDDEN, 101), "cluster": (HIDDEN, 203), "stepwise": (1, 19, HIDDEN, 101)}
+CPU_HIDDEN_SIZES = (1, 3, 7, 16, 19, 33, HIDDEN, 67)
+BATCH_SIZES = (1, 3, 11)
+CLIP = 0.5
+
+
+def hidden_sizes():
+    return HIDDEN_SIZES.get(forced.get(), CPU_HIDDEN_SIZES)
+
+
+def precisions(device):
+    """Those that the forced back end serves."""
+    if forced.get() in ("block", "cluster"):
+        return ("tf32", "float16", "bfloat16")
+    return tuple(name for name in DTYPES if device == "cuda" or name != "tf32")
+
+
+def each_precision(device, wanted):
+    served = precisions(device)
+    return [name for name in wanted if name in served or (name == "tf32" and device == "cpu")]
+
+
+@contextlib.contextmanager
+def tf32(enabled):
+    """Set the switch of recurrent layers, and that of the products in a loop over steps."""
+    switches = [("cuda", "rnn"), ("cuda", "matmul")]
+    before = [torch._C._get_fp32_precision_getter(*switch) for switch in switches]
+    for switch in switches:
+        torch._C._set_fp32_precision_setter(*switch, "tf32" if enabled else "ieee")
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            torch._C._set_fp32_precision_setter(*switch, value)
+
+
+def make_layer(cell, *args, nn=recurra.nn, **kwargs):
+    if cell in ("tanh", "relu"):
+        return nn.RNN(*args, nonlinearity=cell, **kwargs)
+    return getattr(nn, cell.upper())(*args, **kwargs)
+
+
+def flatten(results):
+    """The tensors among a layer's results."""
+    if isinstance(results, torch.nn.utils.rnn.PackedSequence):
+        return [results.data]
+    return [results] if torch.is_tensor(results) else [tensor for part in results for tensor in flatten(part)]
+
+
+def train_step(layer, x, *args, **kwargs):
+    """Every output, then the gradient of every parameter."""
+    outputs = flatten(layer(x, *args, **kwargs))
+    gradients = torch.autograd.grad(sum(output.square().sum() for output in outputs), list(layer.parameters()))
+    return [*(output.detach() for output in outputs), *gradients]
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+every_cell = pytest.mark.parametrize("cell", CELLS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    cell: str = "lstm"
+    precision: str = "tf32"
+    input: int = 13
+    hidden: int = HIDDEN
+    projection: int = 0
+    layers: int = 1
+    direction: str = "forward"  # or "reverse" or "both"
+    bias: bool = True
+    dropout: float = 0.0  # with two layers
+    clip: bool = False
+    batch_first: bool = False
+    layout: str = "dense"
+    steps: int = 7
+    batch: int = 3
+    states: bool = True
+    resets: bool = False
+    cell_states: bool = False
+    seed: int = 0
+
+    @property
+    def dtype(self):
+        return DTYPES[self.precision]
+
+    @property
+    def directions(self):
+        return 2 if self.direction == "both" else 1
+
+    @property
+    def is_stock(self):
+        """Whether torch.nn can run it."""
+        extras = self.direction == "reverse" or self.dropout or self.clip or self.resets or self.cell_states
+        return self.layout in STOCK_LAYOUTS and self.input > 0 and not extras
+
+    @property
+    def avoids_kinks(self):
+        """A rounding error that crosses the kink of ReLU or of clipping changes a gradient by all of its size."""
+        return self.precision not in ("float32", "float64") and (self.cell == "relu" or self.clip)
+
+    def normalised(self):
+        """The nearest case whose options agree with each other."""
+        changes = {}
+        if self.cell != "lstm":
+            changes |= {"projection": 0, "clip": False, "cell_states": False}
+        if self.projection >= self.hidden:
+            changes["projection"] = 0
+        if self.layout == "unbatched":
+            changes["batch"] = 1
+        if self.layers != 2:
+            changes["dropout"] = 0.0
+        case = dataclasses.replace(self, **changes)
+        return dataclasses.replace(case, bias=True) if case.avoids_kinks else case
+
+    def layer(self, weights=None, device="cpu", dtype=None, nn=recurra.nn):
+        options = {"proj_size": self.projection} if self.projection else {}
+        options |= {"reverse": True} if self.direction == "reverse" else {}
+        options |= {"cell_clip": CLIP} if self.clip else {}
+        layer = make_layer(
+            self.cell,
+            self.input,
+            self.hidden,
+            self.layers,
+            nn=nn,
+            bias=self.bias,
+            batch_first=self.batch_first,
+            dropout=self.dropout,
+            bidirectional=self.direction == "both",
+            device=device,
+            dtype=dtype or self.dtype,
+            **options,
+        )
+        if weights is not None:
+            layer.load_state_dict(weights)
+        return layer
+
+
+class Data:
+    """A case's tensors: on the CPU, in float64, time-major and padded. `given` holds the loss's gradients."""
+
+    def __init__(self, case, adjust=None):
+        torch.manual_seed(case.seed)
+        steps, batch, count = case.steps, case.batch, case.layers * case.directions
+        width = case.projection or case.hidden
+        self.weights = dict(case.layer(dtype=torch.float64).state_dict())
+        shapes = {"y": (steps, batch, case.directions * width), "h_n": (count, batch, width)}
+        if case.cell == "lstm":
+            shapes["c_n"] = (count, batch, case.hidden)
+        if case.cell_states:
+            shapes["cell_states"] = (steps, batch, case.directions * case.hidden)
+        self.given = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
+        self.inputs = {"x": torch.randn(steps, batch, case.input, dtype=torch.float64)}
+        if case.states:
+            self.inputs |= {f"{name[0]}_0": torch.randn_like(self.given[name]) / 2 for name in shapes if "_n" in name}
+
+        self.lengths = torch.full((batch,), steps)
+        if case.layout.startswith("packed"):
+            self.lengths = torch.randint(1, steps + 1, (batch,))
+            self.lengths[batch // 2] = steps
+            if case.layout == "packed-sorted":
+                self.lengths = self.lengths.sort(descending=True).values
+        elif case.layout.endswith("lengths"):
+            self.lengths = torch.randint(1, steps + 1, (batch,))
+            self.lengths[1:2] = 0
+        self.live = (torch.arange(steps)[:, None] < self.lengths)[..., None]
+        self.resets = torch.rand(steps, batch) < 0.25 if case.resets else None
+
+        if case.avoids_kinks:
+            self._clear_kinks(case)
+        if adjust:
+            adjust(self)
+        for tensors in (self.weights, self.inputs, self.given):
+            tensors.update({name: tensor.to(case.dtype).double() for name, tensor in tensors.items()})
+
+    def scale(self, **factors):
+        """Multiply the inputs and weights whose names start with each keyword."""
+        for name, tensor in (self.inputs | self.weights).items():
+            tensor *= math.prod(factor for start, factor in factors.items() if name.startswith(start))
+
+    def bias_gates(self, *biases):
+        """Add to each gate's bias, in PyTorch's order of gates."""
+        for name, tensor in self.weights.items():
+            if name.startswith("bias_ih"):
+                for gate, bias in zip(tensor.chunk(len(biases)), biases, strict=True):
+                    gate += bias
+
+    def _clear_kinks(self, case):
+        """Give every unit a bias that keeps it on one side of its kink."""
+        for name, weight in self.weights.items():
+            if name.startswith(("weight_ih", "weight_hh")):
+                weight *= 0.2 * math.sqrt(min(1, case.hidden / max(1, weight.shape[1])))
+        self.scale(bias=0.1, c_0=0.1)
+        side = torch.randint(2, (case.hidden,)) * 2.0 - 1
+        side[0] = 1
+        if case.cell == "relu":
+            self.bias_gates(side)
+        else:
+            self.bias_gates(2.5 * side, 0, 1.5 * torch.randn(case.hidden).sign(), 0)

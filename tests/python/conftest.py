@@ -1,0 +1,64 @@
+import os
+
+import pytest
+import torch
+
+import recurra
+from recurra import _core
+
+# A kernel that would wait for ever traps instead.
+os.environ.setdefault("RECURRA_KERNEL_DEADLINE", "1")
+
+STRATEGIES = {"block": 8, "cluster": 9, "stepwise": 0}  # and the compute capability that each needs
+INSTRUCTION_SETS = _core.backend_names(_core.DeviceKind.cpu)[1:]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "sanitize: small enough to run under compute-sanitizer")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(2)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Each device, with the kernels that Recurra chooses."""
+    return request.param
+
+
+def _force(name):
+    on_gpu = name in STRATEGIES
+    if on_gpu and torch.cuda.get_device_capability()[0] < STRATEGIES[name]:
+        pytest.skip(f"this GPU is too old for the {name} strategy")
+    with recurra.backend(name):
+        yield "cuda" if on_gpu else "cpu"
+
+
+ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in STRATEGIES]
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, *ON_GPU])
+def target(request):
+    """The device, with each instruction set and each strategy forced in turn."""
+    yield from _force(request.param)
+
+
+@pytest.fixture(params=[INSTRUCTION_SETS[0], *ON_GPU])
+def lean_target(request):
+    """As `target`, but with one instruction set: for slow tests of what the instruction sets have in common."""
+    yield from _force(request.param)
+
+
+@pytest.fixture(params=ON_GPU)
+def gpu_target(request):
+    yield from _force(request.param)

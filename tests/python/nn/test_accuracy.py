@@ -1,0 +1,158 @@
+"""The error rule, for every cell, type, option, strategy and instruction set."""
+
+import random
+
+import pytest
+import torch
+from cases import (
+    BATCH_SIZES,
+    CELLS,
+    LAYOUTS,
+    PROJECTION,
+    STOCK_LAYOUTS,
+    Case,
+    each_precision,
+    every_cell,
+    hidden_sizes,
+    precisions,
+)
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from oracle import check, check_all
+
+import recurra
+from recurra._backend import forced
+
+
+def random_case(draw, **fixed):
+    """`draw` picks one item of a sequence."""
+    choices = {
+        "input": (1, 5, 13, 32, 47),
+        "hidden": hidden_sizes(),
+        "layers": (1, 2, 2, 3),
+        "direction": ("forward", "reverse", "both"),
+        "bias": (True, False),
+        "dropout": (0.0, 0.3),
+        "clip": (False, False, True),
+        "batch_first": (False, True),
+        "layout": LAYOUTS,
+        "steps": (1, 2, 3, 6, 11),
+        "batch": BATCH_SIZES,
+        "states": (False, True),
+        "resets": (False, True),
+        "cell_states": (False, True),
+        "seed": range(1000),
+    }
+    return Case(**{name: draw(values) for name, values in choices.items() if name not in fixed}, **fixed)
+
+
+@every_cell
+def test_plain_layers_meet_the_error_rule(target, cell):
+    cases = [Case(cell, precision, hidden=hidden) for precision in precisions(target) for hidden in hidden_sizes()]
+    check_all(cases, target)
+
+
+@every_cell
+def test_random_shapes_and_options_meet_the_error_rule(target, cell):
+    draw = random.Random(f"{cell} {forced.get()}").choice
+    cases = [
+        random_case(draw, cell=cell, precision=precision, layout=layout)
+        for precision in precisions(target)
+        for layout in LAYOUTS
+    ]
+    check_all(cases, target)
+
+
+def test_projections_meet_the_error_rule(target):
+    draw = random.Random(forced.get()).choice
+    cases = [
+        random_case(draw, precision=precision, layout=layout, hidden=45, projection=PROJECTION)
+        for precision in precisions(target)
+        for layout in LAYOUTS
+    ]
+    check_all(cases, target)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_batches_of_many_tiles_meet_the_error_rule(target, cell):
+    cases = [
+        Case(cell, batch=batch, steps=5, direction="both", layout=layout, resets=layout != "dense")
+        for batch, layout in [(70, "dense"), (301, "packed"), (1103 if target == "cuda" else 37, "device-lengths")]
+    ]
+    check_all(cases, target)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("lstm", "tf32", hidden=128, batch=32),
+        Case("lstm", "tf32", hidden=256, batch=16, direction="both"),
+        Case("lstm", "float16", hidden=384, batch=19),
+        Case("lstm", "tf32", hidden=509),
+        Case("gru", "bfloat16", hidden=512, batch=11, layout="packed"),
+        Case("tanh", "float16", hidden=331, resets=True),
+        Case("lstm", "tf32", hidden=203, projection=75, direction="both"),
+        Case("lstm", "tf32", hidden=1024, projection=256, steps=3),
+        Case("gru", "tf32", hidden=641, steps=3),
+    ],
+    ids=lambda case: f"{case.cell}-{case.precision}-{case.hidden}-{case.projection}",
+)
+def test_wide_layers_meet_the_error_rule(device, case):
+    check(case, device)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 5])
+def test_any_number_of_cpu_threads_meets_the_error_rule(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        cases = [
+            Case(cell, hidden=131, batch=batch, direction=direction, layout="packed", resets=True)
+            for cell, batch, direction in [("lstm", 1, "forward"), ("gru", 2, "both"), ("lstm", 23, "both")]
+        ]
+        check_all(cases, "cpu")
+    finally:
+        torch.set_num_threads(before)
+
+
+@settings(
+    max_examples=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # shrinking would compile a kernel a step
+    suppress_health_check=list(HealthCheck),
+)
+@given(data=st.data())
+def test_all_that_torch_nn_accepts_agrees_with_it_in_float64(target, data):
+    def draw(values):
+        return data.draw(st.sampled_from(values))
+
+    projection = draw((0, PROJECTION))
+    case = random_case(
+        draw,
+        cell="lstm" if projection else draw(CELLS),
+        precision=draw(precisions(target)),
+        hidden=45 if projection else draw(hidden_sizes()),
+        projection=projection,
+        direction=draw(("forward", "both")),
+        layout=draw(STOCK_LAYOUTS),
+        **dict.fromkeys(("clip", "resets", "cell_states"), False),
+        dropout=0.0,
+    ).normalised()
+    assert case.is_stock
+    check(case, target)
+
+
+@pytest.mark.parametrize(("cell", "biases"), [("lstm", (-9, 9, 0, 0)), ("gru", (0, 9, 0))])
+def test_gates_far_in_their_tails_keep_a_long_memory(lean_target, cell, biases):
+    wanted = ["tf32", "float16", "bfloat16"] if lean_target == "cuda" else ["tf32"]
+    cases = [Case(cell, precision, steps=2000, states=False) for precision in each_precision(lean_target, wanted)]
+    check_all(cases, lean_target, lambda data: data.bias_gates(*biases))
+
+
+def test_the_error_rule_catches_a_small_fault(monkeypatch):
+    forward = recurra.nn.GRU.forward
+    monkeypatch.setattr(recurra.nn.GRU, "forward", lambda layer, x, hx: forward(layer, x * 1.0001, hx))
+    with pytest.raises(AssertionError, match="training grad x"):
+        check(Case("gru"), "cpu")

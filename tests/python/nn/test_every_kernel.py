@@ -1,0 +1,23 @@
+"""Every strategy, cell and option once, at tiny sizes: what `make sanitize-gpu` runs under compute-sanitizer."""
+
+import pytest
+from cases import PROJECTION, Case, each_precision
+from oracle import check_all
+
+pytestmark = pytest.mark.sanitize
+
+CASES = [
+    Case("lstm", "tf32", steps=5, layers=2, direction="both", dropout=0.3, layout="packed", resets=True, batch=11),
+    Case("lstm", "float16", steps=4, layout="device-lengths", cell_states=True, clip=True, direction="reverse"),
+    Case("lstm", "tf32", steps=4, projection=PROJECTION, layout="host-lengths", resets=True, direction="both"),
+    Case("gru", "tf32", steps=4, layout="device-lengths", resets=True, direction="both"),
+    Case("gru", "bfloat16", steps=1, states=False, bias=False, layout="unbatched"),
+    Case("tanh", "float16", steps=3, input=0, batch=11),
+    Case("relu", "tf32", steps=3, layout="packed-sorted", batch_first=True),
+    Case("lstm", "float32", steps=2),
+    Case("gru", "float64", steps=2),
+]
+
+
+def test_every_cell_and_option_runs_at_a_tiny_size(target):
+    check_all([case for case in CASES if each_precision(target, [case.precision])], target)
