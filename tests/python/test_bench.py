@@ -1,0 +1,190 @@
+import json
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+
+import pytest
+import torch
+
+import recurra
+from recurra.bench import _command, _suite
+from recurra.cli import main
+
+SMALL = "hidden=32,steps=9,batch=5"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and returns its exit status and its JSON."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, device="cpu"):
+        status = main(["bench", "--device", "gpu" if device == "cuda" else "cpu", "--budget", "0", *words])
+        return status, read_report(tmp_path)
+
+    return run
+
+
+def read_report(folder):
+    path = folder / "recurra-bench.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def modes(device):
+    return {"called", "graphed"} if device == "cuda" else {"called"}
+
+
+def test_a_run_gives_a_table_json_and_a_chart(bench, device, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    status, report = bench("--shape", SMALL, device=device)
+    lines = capsys.readouterr().out.splitlines()
+
+    assert status == 0
+    assert report["complete"]
+    assert report["command"].endswith(f"--shape {SMALL}")
+    assert report["versions"]["torch"] == torch.__version__
+    infer, train = report["results"]
+    assert infer["recurra"]["errors"].keys() == {"output", "small outputs"}
+    assert {"input.grad", "weight_hh_l0.grad"} < train["recurra"]["errors"].keys()
+    for result in infer, train:
+        ours, theirs = result["recurra"], result["torch"]
+        assert ours["ms"].keys() == theirs["ms"].keys() == modes(device)
+        assert result["speedup"]["called"] == theirs["ms"]["called"] / ours["ms"]["called"]
+        assert min(ours["peak_bytes"], theirs["peak_bytes"]) >= 4 * 32 * 9 * 5
+        (line,) = [line for line in lines if line.startswith(f"lstm-h32-t9-b5 {result['pass']}")]
+        assert f"{result['speedup']['called']:.2f}x" in line
+        assert line.endswith(result["kernels"][-1])
+    assert "Geometric mean of the ratios" in lines
+    assert (tmp_path / "recurra-bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        f"{SMALL},cell=gru,layers=2,directions=2,packed=1",
+        f"{SMALL},cell=relu,dtype=float64,input=3",
+        f"{SMALL},dtype=bfloat16",
+        f"{SMALL},proj=16",
+        "hidden=32,steps=1,batch=2",
+        "hidden=32,steps=1,batch=2,cell=tanh",
+    ],
+)
+@pytest.mark.filterwarnings("error:RNN module weights are not part", "ignore:LSTM with projections")
+def test_every_kind_of_row_passes_its_check(bench, device, shape, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    _, report = bench("--shape", shape, device=device)
+    assert [result["failure"] for result in report["results"]] == [None, None]
+    assert all(result["recurra"]["ms"].keys() == modes(device) for result in report["results"])
+
+
+@pytest.mark.parametrize(("name", "detour"), [("resets", "per-step loop"), ("lengths", "pack, torch.nn, unpack")])
+def test_a_keyword_row_is_compared_with_the_detour_and_the_plain_call(bench, device, name, detour, monkeypatch, capsys):
+    small = [replace(row, input=8, hidden=32, steps=24, batch=8) for row in _suite.suite()]
+    monkeypatch.setattr(_suite, "suite", lambda: small)
+    status, report = bench(name, device=device)
+    assert status == 0
+    assert report["means"] == []
+    for result in report["results"]:
+        assert result["plain"]["ms"].keys() == modes(device)
+        assert result["keyword_cost"]["called"] == result["recurra"]["ms"]["called"] / result["plain"]["ms"]["called"]
+    assert detour in capsys.readouterr().out
+
+    forward = recurra.nn.LSTM.forward
+    monkeypatch.setattr(recurra.nn.LSTM, "forward", lambda layer, x, hx, **ignored: forward(layer, x, hx))
+    assert bench(name, "--pass", "infer", device=device)[0] == 1
+
+
+def test_a_wrong_gradient_fails_training_alone(bench, monkeypatch, capsys):
+    forward = recurra.nn.LSTM.forward
+
+    def skewed(layer, x, hx):
+        return forward(layer, x + 1e-4 * (x - x.detach()), hx)
+
+    monkeypatch.setattr(recurra.nn.LSTM, "forward", skewed)
+    status, report = bench("--shape", SMALL)
+    assert status == 1
+    assert [bool(result["failure"]) for result in report["results"]] == [False, True]
+    assert {mean["pass"] for mean in report["means"]} == {"infer"}
+    assert "FAILED: input.grad has error 1.0e-04" in capsys.readouterr().out
+
+
+def test_a_row_that_raises_does_not_lose_the_next(bench, monkeypatch):
+    def refuse(*_):
+        raise NotImplementedError("no such kernel")
+
+    monkeypatch.setattr(recurra.nn.GRU, "forward", refuse)
+    status, report = bench("--shape", f"{SMALL},cell=gru", "--shape", SMALL, "--pass", "infer")
+    assert status == 1
+    assert [result["failure"] for result in report["results"]] == ["no such kernel", None]
+
+
+def test_a_losing_row_is_printed(bench, monkeypatch, capsys):
+    times = iter([1.0, 4.0])
+    monkeypatch.setattr("recurra.bench._measure.median_ms", lambda *_: next(times))
+    assert bench("--shape", SMALL, "--pass", "infer")[0] == 0
+    assert "Slower than torch.nn\n  lstm-h32-t9-b5, infer, called: 0.25x" in capsys.readouterr().out
+
+
+def test_an_interrupted_run_keeps_its_rows(bench, monkeypatch):
+    measure = _command.measure
+
+    def interrupted(*arguments):
+        yield next(measure(*arguments))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_command, "measure", interrupted)
+    status, report = bench("--shape", SMALL)
+    assert (status, report["complete"], len(report["results"])) == (130, False, 1)
+
+
+def test_the_back_end_can_be_forced(bench, lean_target):
+    (forced, *_) = recurra.explain(recurra.nn.LSTM(32, 32).to(lean_target), torch.zeros(9, 5, 32, device=lean_target))
+    with recurra.backend("auto"):
+        status, report = bench("--shape", SMALL, "--pass", "infer", "--backend", forced.kernel, device=lean_target)
+    assert (status, report["results"][0]["kernels"]) == (0, [forced.kernel])
+
+
+def test_a_missing_matplotlib_costs_only_the_chart(bench, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    status, report = bench("--shape", SMALL, "--pass", "infer")
+    assert (status, report["complete"]) == (0, True)
+    assert "pip install matplotlib" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["speeker"], "no CPU row 'speeker'; it has vad-step"),
+        (["--backend", "fastest"], "--backend: there is no back end called 'fastest'"),
+        (["--output", "nowhere/x.json"], "cannot write nowhere/x.json"),
+        (["--device", "gpu"], "no GPU here"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(bench, words, cause, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert bench(*words) == (2, None)
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_a_failed_capture_does_not_spoil_later_rows(tmp_path):
+    # In a process of its own, so that a failure cannot spoil later tests either.
+    script = f"""
+        import sys, torch
+        from recurra.cli import main
+
+        forward = torch.nn.GRU.forward
+
+        def waiting(layer, x, hx):
+            x.sum().item()
+            return forward(layer, x, hx)
+
+        torch.nn.GRU.forward = waiting
+        shapes = ["--shape", "{SMALL},cell=gru", "--shape", "{SMALL}"]
+        sys.exit(main(["bench", "--budget", "0", *shapes, "--output", sys.argv[1]]))
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script), tmp_path / "recurra-bench.json"], check=True)
+    results = read_report(tmp_path)["results"]
+    assert [bool(result["torch"]["why_no_graph"]) for result in results] == [True, True, False, False]
+    assert [bool(result["speedup"]["graphed"]) for result in results] == [False, False, True, True]

@@ -1,0 +1,90 @@
+import importlib.util
+import math
+import re
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+import torch
+
+import recurra
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Imports an example, as if its command line were the given words."""
+
+    def load(name, *words, device="cpu"):
+        if device == "cpu":
+            monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "examples" / f"{name}.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+def last_percentage(printed):
+    return int(re.findall(r"(\d+)%", printed)[-1])
+
+
+def test_the_agent_learns_to_remember(example, device, capsys):
+    example("recurrent_ppo", "--updates", 12, device=device).main()
+    assert last_percentage(capsys.readouterr().out) > 60  # guessing gets 25
+
+
+def test_the_tagger_learns_from_both_sides(example, device, capsys):
+    example("bilstm_tagger", "--steps", 60, device=device).main()
+    assert last_percentage(capsys.readouterr().out) > 85  # one side alone allows about 75
+
+
+def tone(rate, seconds=1.0):
+    return 0.5 * torch.sin(2 * math.pi * 440 * torch.arange(int(rate * seconds), dtype=torch.float64) / rate)
+
+
+def write_wav(path, samples, rate=16_000, width=2, channels=1):
+    levels = (samples * 2 ** (8 * width - 1)).round().long().repeat_interleave(channels) + 128 * (width == 1)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((channels, width, rate, 0, "NONE", ""))
+        file.writeframes(b"".join(level.to_bytes(width, "little", signed=width > 1) for level in levels.tolist()))
+    return path
+
+
+@pytest.fixture
+def speaker_words(example, tmp_path):
+    """A command line with two sounds, and untrained weights in the published file's layout."""
+    torch.save(
+        {"model_state": example("speaker_embeddings", device=None).SpeakerEncoder().state_dict()}, tmp_path / "w.pt"
+    )
+    sounds = write_wav(tmp_path / "tone.wav", tone(16_000)), write_wav(tmp_path / "hiss.wav", torch.rand(40_000) - 0.5)
+    return "--weights", tmp_path / "w.pt", *sounds
+
+
+def test_a_converted_speaker_encoder_gives_the_same_embeddings(example, speaker_words, device, capsys):
+    assert example("speaker_embeddings", *speaker_words, device=device).main() == 0
+    assert f"3 pieces of speech on {device}" in capsys.readouterr().out
+
+
+def test_other_embeddings_fail_the_speaker_example(example, speaker_words, monkeypatch):
+    forward = recurra.nn.LSTM.forward
+    monkeypatch.setattr(recurra.nn.LSTM, "forward", lambda layer, x: forward(layer, x * 1.1))
+    assert example("speaker_embeddings", *speaker_words).main() == 1
+
+
+@pytest.mark.parametrize(("rate", "width", "channels"), [(16_000, 2, 1), (44_100, 3, 2), (8_000, 1, 1), (48_000, 4, 1)])
+def test_any_pcm_wav_reads_as_the_same_sound(example, rate, width, channels, tmp_path):
+    path = write_wav(tmp_path / "tone.wav", tone(rate), rate, width, channels)
+    torch.testing.assert_close(example("speaker_embeddings").read_speech(path), tone(16_000).float(), rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("tone.wav", "cannot be read as WAV"), ("w.pt", "is not Resemblyzer's pretrained.pt")]
+)
+def test_a_wrong_file_is_named(example, speaker_words, name, cause, tmp_path, capsys):
+    (tmp_path / name).write_text("something else entirely")
+    with pytest.raises(SystemExit):
+        example("speaker_embeddings", *speaker_words).main()
+    assert f"{name}' {cause}" in capsys.readouterr().err
