@@ -13,7 +13,8 @@ namespace {
 std::unique_ptr<Backend> make_backend(const Problem& problem) {
   const bool on_cpu = problem.device_kind == DeviceKind::cpu;
   const std::vector<std::string> names = backend_names(problem.device_kind);
-  if (std::find(names.begin(), names.end(), problem.backend) == names.end()) {
+  // What follows a colon is the back end's own to read.
+  if (std::find(names.begin(), names.end(), problem.backend.substr(0, problem.backend.find(':'))) == names.end()) {
     std::string choices;
     for (const std::string& name : names) {
       choices += choices.empty() ? name : ", " + name;
