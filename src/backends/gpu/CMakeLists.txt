@@ -2,9 +2,18 @@
 find_package(Threads REQUIRED)
 
 add_library(recurra_gpu STATIC
+  backward_pass.cpp
+  batch_tables.cpp
   disk_cache.cpp
+  forward_pass.cpp
   gpu.cpp
   kernel_cache.cpp
+  kernel_sources.cpp
+  layer_pass.cpp
+  planner.cpp
+  resident_cost.cpp
+  resident_sweeper.cpp
+  stepwise_sweeper.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)
 

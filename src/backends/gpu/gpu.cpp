@@ -1,11 +1,166 @@
 #include "backends/gpu/gpu.hpp"
 
-namespace recurra::gpu {
+#include <map>
+#include <mutex>
+#include <optional>
 
-std::unique_ptr<Backend> make_backend(const Problem& /*problem*/) {
-  fail(ErrorKind::unsupported, "this build has no GPU back end");
+#include "backends/gpu/batch_tables.hpp"
+#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/layer_pass.hpp"
+#include "math/philox.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+// A cluster must fit within one group of multiprocessors, and groups differ from chip to chip, so the device is asked.
+Hardware survey(Runtime& runtime) {
+  Hardware hardware = {runtime.properties(), {}};
+  hardware.resident_clusters[1] = hardware.properties.multiprocessors;
+  if (!hardware.properties.clusters) return hardware;
+  const Kernel& any_kernel = load_kernel(runtime, table_source());
+  for (int size = 2; size <= kLargestCluster; ++size) {
+    hardware.resident_clusters.at(size) = any_kernel.resident({.blocks = static_cast<unsigned>(size),
+                                                               .threads = kPlainThreads,
+                                                               .cluster = size,
+                                                               .shared_bytes = hardware.properties.shared_bytes});
+  }
+  return hardware;
 }
 
-std::vector<std::string> strategy_names() { return {}; }
+const Hardware& hardware_of(Runtime& runtime) {
+  static std::mutex mutex;
+  static std::map<const Runtime*, Hardware> known;
+  const std::lock_guard lock(mutex);
+  const auto found = known.find(&runtime);
+  return found != known.end() ? found->second : known.emplace(&runtime, survey(runtime)).first->second;
+}
+
+template <Pass kPass>
+struct ChosenSweeper {
+  std::unique_ptr<Sweeper<kPass>> sweeper;
+  Stage::Explanation explanation;
+
+  // Takes the first of the choices that the device will launch.
+  void choose(Runtime& runtime, const Problem& problem, const Hardware& hardware, const std::vector<Choice>& choices) {
+    std::array<bool, kLargestCluster + 1> refused{};
+    for (const Choice& choice : choices) {
+      if (choice.strategy == Strategy::stepwise) {
+        sweeper = make_stepwise_sweeper<kPass>(runtime, problem);
+      } else if (!std::exchange(refused.at(choice.tiling.blocks()), true)) {
+        sweeper = make_resident_sweeper<kPass>(runtime, problem, choice);
+      }
+      if (sweeper) {
+        explanation = {std::string(name_of(choice.strategy)), describe(choice, problem, hardware)};
+        return;
+      }
+    }
+    fail(ErrorKind::unsupported, hardware.properties.name, " refuses every launch of the back end '", problem.backend,
+         "' for this layer; use 'auto'");
+  }
+};
+
+struct Sweepers {
+  ChosenSweeper<Pass::forward> forward;
+  ChosenSweeper<Pass::backward> backward;
+
+  Sweepers(Runtime& runtime, const Problem& problem) {
+    const Hardware& hardware = hardware_of(runtime);
+    const std::vector<Choice> forward_choices = rank_choices(problem, hardware, Pass::forward);
+    std::vector<KernelSource> sources = sources_of(forward_choices.front(), problem, Pass::forward);
+    std::vector<Choice> backward_choices;
+    if (problem.training) {
+      backward_choices = rank_choices(problem, hardware, Pass::backward);
+      std::ranges::copy(sources_of(backward_choices.front(), problem, Pass::backward), std::back_inserter(sources));
+    }
+    // Asked for together, they are compiled side by side.
+    load_kernels(runtime, sources);
+    forward.choose(runtime, problem, hardware, forward_choices);
+    if (problem.training) backward.choose(runtime, problem, hardware, backward_choices);
+  }
+};
+
+class Layer final : public Stage {
+ public:
+  Layer(Runtime& runtime, const Problem& problem, Index layer, const Sweepers& sweepers)
+      : sweepers_(sweepers), forward_(runtime, problem, layer, *sweepers.forward.sweeper) {
+    if (problem.training)
+      backward_ = std::make_unique<BackwardPass>(runtime, problem, layer, *sweepers.backward.sweeper);
+  }
+
+  [[nodiscard]] Index layers() const override { return 1; }
+  [[nodiscard]] Index scratch_bytes(Pass pass) const override {
+    return pass == Pass::forward ? forward_.scratch_bytes() : (backward_ ? backward_->scratch_bytes() : 0);
+  }
+  [[nodiscard]] Index reserve_bytes() const override { return forward_.reserve_bytes(); }
+  [[nodiscard]] Explanation explain(Pass pass) const override {
+    return pass == Pass::forward ? sweepers_.forward.explanation : sweepers_.backward.explanation;
+  }
+
+  void forward(const Call& call, const Inputs& inputs, const Outputs& outputs) const override {
+    forward_.run(call, inputs, outputs);
+  }
+  void backward(const Call& call, const Inputs& inputs, const Gradients& gradients) const override {
+    backward_->run(call, inputs, gradients);
+  }
+
+ private:
+  const Sweepers& sweepers_;
+  ForwardPass forward_;
+  std::unique_ptr<BackwardPass> backward_;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(const Problem& problem) : problem_(problem), runtime_(open_runtime(problem.device_index)) {
+    if (problem.batch == 0) return;
+    const Entered entered(runtime_);
+    sweepers_ = std::make_unique<Sweepers>(runtime_, problem_);
+    if (problem.batch_kind != BatchKind::dense) write_table_ = &load_kernel(runtime_, table_source());
+    if (problem.drops()) dropout_ = &load_kernel(runtime_, dropout_source(problem.type));
+  }
+
+  [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index /*offered*/) override {
+    const Entered entered(runtime_);
+    return std::make_unique<Layer>(runtime_, problem_, first_layer, *sweepers_);
+  }
+
+  [[nodiscard]] Index table_bytes() const override { return write_table_ != nullptr ? gpu::table_bytes(problem_) : 0; }
+
+  void enter(const Call& call, const Batch& batch) const override {
+    if (write_table_ != nullptr) {
+      const Entered entered(runtime_);
+      write_tables(*write_table_, call, batch);
+    }
+    runtime_.enter();
+  }
+  void leave() const noexcept override { runtime_.leave(); }
+
+  void dropout(const Call& call, const std::uint64_t* key, Index layer, const void* in, void* out) const override {
+    const auto mask = math::DropoutMask::of(problem_.dropout);
+    const DropoutArguments arguments = {.in = in,
+                                        .out = out,
+                                        .count = problem_.rows * problem_.output_width(),
+                                        .key = reinterpret_cast<const unsigned long long*>(key),
+                                        .layer = static_cast<unsigned>(layer),
+                                        .threshold = mask.threshold,
+                                        .scale = mask.scale};
+    dropout_->launch(plain_shape(divide_up(arguments.count, 4)), &arguments, call.stream);
+  }
+
+  void zero(const Call& call, void* memory, Index bytes) const override { runtime_.zero(memory, bytes, call.stream); }
+
+ private:
+  Problem problem_;
+  Runtime& runtime_;
+  std::unique_ptr<Sweepers> sweepers_;
+  const Kernel* write_table_ = nullptr;
+  const Kernel* dropout_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Problem& problem) { return std::make_unique<GpuBackend>(problem); }
+
+std::vector<std::string> strategy_names() { return {kStrategyNames.begin(), kStrategyNames.end()}; }
 
 }  // namespace recurra::gpu

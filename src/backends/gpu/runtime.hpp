@@ -17,6 +17,7 @@ struct DeviceProperties {
   int shared_bytes = 0;       // the most that one block can be given
   bool matrix_units = false;  // 16 x 8 x 16 products in both 16-bit types
   bool clusters = false;
+  Index window_bytes = Index{1} << 28;  // of input terms at once in inference: enough to hide the cost of a launch
 };
 
 // A kernel is a type with `Arguments`, `threads` and `static void run(const Arguments&)`. Its translation unit is
@@ -108,6 +109,17 @@ class Runtime {
   [[nodiscard]] virtual std::unique_ptr<Kernel> load(const std::vector<std::byte>& binary, const std::string& name) = 0;
   [[nodiscard]] virtual std::shared_ptr<const Product> plan(const ProductShape& shape) = 0;
   virtual void zero(void* memory, Index bytes, void* stream) const = 0;
+};
+
+class Entered {
+ public:
+  explicit Entered(const Runtime& runtime) : runtime_(runtime) { runtime_.enter(); }
+  ~Entered() { runtime_.leave(); }
+  Entered(const Entered&) = delete;
+  Entered& operator=(const Entered&) = delete;
+
+ private:
+  const Runtime& runtime_;
 };
 
 // Defined by the vendor that the build links. The runtime lives as long as the process.

@@ -1,6 +1,45 @@
 add_subdirectory(emulator)
 
 recurra_add_test(gpu_runtime_test
-  SOURCES emulator_test.cpp
-  LIBRARIES recurra_gpu recurra_emulator recurra_cuda
+  SOURCES
+    cuda/runtime_test.cpp
+    cuda/compiler_test.cpp
+    cuda/declarations_test.cpp
+    cuda/loader_test.cpp
+    emulator_test.cpp
+    kernel_cache_test.cpp
+    launch_test.cpp
+    product_test.cpp
+    vendor.cpp
+  LIBRARIES recurra_test_support recurra_emulator recurra_cuda
 )
+
+find_path(RECURRA_CUDA_HEADERS cublasLt.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(RECURRA_CUDA_HEADERS)
+  target_include_directories(gpu_runtime_test SYSTEM PRIVATE "${RECURRA_CUDA_HEADERS}")
+endif()
+
+# NVRTC reads no files.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/probes.cuh)
+file(READ kernels/probes.cuh probes)
+file(CONFIGURE OUTPUT probes_text.hpp CONTENT "constexpr const char* kProbesText = R\"text(@probes@)text\";\n" @ONLY)
+target_include_directories(gpu_runtime_test PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+
+# For the loader to find: one that calls itself libpretend.so.13, and one with no name of its own.
+add_library(pretend SHARED cuda/pretend_library.cpp)
+set_target_properties(pretend PROPERTIES SOVERSION 13)
+add_library(plain MODULE cuda/pretend_library.cpp)
+add_dependencies(gpu_runtime_test pretend plain)
+target_compile_definitions(gpu_runtime_test PRIVATE
+  RECURRA_PRETEND_LIBRARY="$<TARGET_FILE:pretend>"
+  RECURRA_PLAIN_LIBRARY="$<TARGET_FILE:plain>"
+  RECURRA_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+)
+
+recurra_add_test(gpu_kernels_test
+  SOURCES kernels_test.cpp
+  LIBRARIES recurra_test_support recurra_stack recurra_emulator
+)
+
+recurra_add_test(gpu_planner_test SOURCES planner_test.cpp LIBRARIES recurra_gpu recurra_cuda)
+target_compile_definitions(gpu_planner_test PRIVATE RECURRA_SUITE="${PROJECT_SOURCE_DIR}/python/recurra/bench/suite.csv")

@@ -1,21 +1,30 @@
 // What the tests of the GPU runtime have in common.
 #pragma once
 
+#include <cstdlib>
+#include <optional>
 #include <string>
 
 #include "backends/gpu/runtime.hpp"
 
 namespace recurra::gpu {
 
-class Entered {
+// Sets an environment variable, or with null removes it, while this lives.
+class Variable {
  public:
-  explicit Entered(const Runtime& runtime) : runtime_(runtime) { runtime_.enter(); }
-  ~Entered() { runtime_.leave(); }
-  Entered(const Entered&) = delete;
-  Entered& operator=(const Entered&) = delete;
+  Variable(const char* name, const char* value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    set(value);
+  }
+  ~Variable() { set(before_ ? before_->c_str() : nullptr); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
 
  private:
-  const Runtime& runtime_;
+  void set(const char* value) const { value == nullptr ? unsetenv(name_) : setenv(name_, value, 1); }
+
+  const char* name_;
+  std::optional<std::string> before_;
 };
 
 // A kernel of kernels/probes.cuh, and its arguments.

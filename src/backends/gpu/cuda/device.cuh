@@ -1,6 +1,9 @@
 // CUDA's side of the kernels: every instruction and built-in that they use, each behind one name.
 #pragma once
 
+// The cells carry an attribute for the host's compilers.
+#pragma nv_diag_suppress 1097
+
 #define RECURRA_KERNEL(name, ...)                                 \
   namespace recurra::gpu {                                        \
   using Entry = __VA_ARGS__;                                      \
@@ -94,12 +97,44 @@ RECURRA_INLINE float fast_reciprocal(float x) {
   return x;
 }
 
-// A hint. The address must be that of global memory.
-RECURRA_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+// Global memory, under a condition and with no branch. Where it is false, the address may be anything.
+
+#define RECURRA_ACCESS(Type, suffix, constraint, field)                                                               \
+  RECURRA_INLINE void load_if(bool condition, Type& value, const Type* address) {                                     \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." suffix " %0, [%1];}"                            \
+                 : "+" constraint(value field)                                                                        \
+                 : "l"(address), "r"(static_cast<int>(condition)));                                                   \
+  }                                                                                                                   \
+  RECURRA_INLINE void store_if(bool condition, Type* address, Type value) {                                           \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global." suffix " [%1], %0;}" ::constraint(value field), \
+                 "l"(address), "r"(static_cast<int>(condition)));                                                     \
+  }
+RECURRA_ACCESS(Half, "b16", "h", .bits)
+RECURRA_ACCESS(BFloat16, "b16", "h", .bits)
+RECURRA_ACCESS(int, "b32", "r", )
+RECURRA_ACCESS(float, "f32", "f", )
+RECURRA_ACCESS(double, "f64", "d", )
+#undef RECURRA_ACCESS
+
+RECURRA_INLINE void prefetch_if(bool condition, const void* address) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
+               "r"(static_cast<int>(condition)));
+}
 
 // Warps. All 32 lanes make each call together.
 
 RECURRA_INLINE unsigned shuffle(unsigned value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
+// The same value, now to be kept in a register. The assembler would otherwise work it out afresh at each use, even in
+// a loop; it cannot see through a shuffle.
+RECURRA_INLINE int pinned(int value) { return __shfl_xor_sync(0xffffffffU, value, threadIdx.z); }
+template <class T>
+RECURRA_INLINE T* pinned(T* pointer) {
+  return reinterpret_cast<T*>(__shfl_xor_sync(0xffffffffU, reinterpret_cast<unsigned long long>(pointer), threadIdx.z));
+}
+RECURRA_INLINE unsigned char* pinned_in_shared(unsigned char* pointer) {
+  const auto address = static_cast<unsigned>(pinned(static_cast<int>(__cvta_generic_to_shared(pointer))));
+  return static_cast<unsigned char*>(__cvta_shared_to_generic(address));
+}
 RECURRA_INLINE unsigned warp_max(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
   return value;
@@ -120,8 +155,9 @@ RECURRA_INLINE void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a
 // Blocks and clusters. A block's rank in its cluster is block_index() modulo the cluster's size.
 
 RECURRA_INLINE void sync_block() { __syncthreads(); }
+// Orders nothing in memory but the initialization of Arrivals.
 RECURRA_INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait.acquire;" ::: "memory");
 }
 
 // A place in the shared memory of any block of the cluster. Adding bytes to it moves within that block.

@@ -11,6 +11,7 @@
 
 #include "gpu/emulator/device.hpp"
 #include "gpu/emulator/emulator.hpp"
+#include "gpu/scratch.hpp"
 
 namespace recurra::gpu::emulator {
 namespace {
@@ -73,7 +74,7 @@ class HostCompiler final : public Compiler {
 
   [[nodiscard]] Result compile(const KernelSource& source, const std::string& /*architecture*/) const override {
     ++compiled;
-    const Scratch scratch;
+    const Scratch scratch(debugging());
     std::ofstream(scratch.file("kernel.cpp"))
         << "#include \"" << source.header << "\"\nRECURRA_KERNEL(" << source.name << ", " << source.type << ")\n";
     std::vector<std::string> command = command_;
@@ -101,16 +102,5 @@ const Compiler& host_compiler() {
 }
 
 bool debugging() { return std::getenv("RECURRA_EMULATOR_DEBUG") != nullptr; }
-
-Scratch::Scratch() {
-  std::string name = fs::temp_directory_path() / "recurra-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) fail(ErrorKind::device, "could not create ", name);
-  folder_ = name;
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  if (!debugging()) fs::remove_all(folder_, ignored);
-}
 
 }  // namespace recurra::gpu::emulator

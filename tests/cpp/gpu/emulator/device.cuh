@@ -133,6 +133,7 @@ T pinned(T value) {
   emulator::current->warp_collective(nullptr, [](void* const* /*lanes*/) {});
   return value;
 }
+inline unsigned char* pinned_in_shared(unsigned char* pointer) { return pinned(pointer); }
 inline unsigned warp_max(unsigned value) {
   emulator::current->require_matrix_units();
   emulator::across_warp<unsigned, emulator::share_largest>(value);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 
 #include "backends/gpu/runtime.hpp"
 
@@ -25,19 +24,5 @@ const Compiler& host_compiler();
 std::unique_ptr<Kernel> load_kernel(const Device& device, const std::vector<std::byte>& binary,
                                     const std::string& name);
 std::shared_ptr<const Product> plan_product(const Device& device, const ProductShape& shape);
-
-// A new folder, which is removed with this object unless debugging().
-class Scratch {
- public:
-  Scratch();
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  [[nodiscard]] std::string file(const std::string& name) const { return folder_ / name; }
-
- private:
-  std::filesystem::path folder_;
-};
 
 }  // namespace recurra::gpu::emulator

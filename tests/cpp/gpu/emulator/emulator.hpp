@@ -13,7 +13,7 @@ namespace recurra::gpu::emulator {
 
 // Device indices.
 constexpr int kHopper = 0;
-constexpr int kSecondHopper = 1;
+constexpr int kSecondHopper = 1;  // its windows of input terms are tiny
 constexpr int kAmpere = 2;  // no clusters
 constexpr int kTuring = 3;  // no matrix units either
 

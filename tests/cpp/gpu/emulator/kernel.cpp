@@ -6,6 +6,7 @@
 
 #include "gpu/emulator/cluster.hpp"
 #include "gpu/emulator/device.hpp"
+#include "gpu/scratch.hpp"
 
 namespace recurra::gpu::emulator {
 namespace {
@@ -65,7 +66,7 @@ class EmulatedKernel final : public Kernel {
 
 std::unique_ptr<Kernel> load_kernel(const Device& device, const std::vector<std::byte>& binary,
                                     const std::string& name) {
-  const Scratch scratch;
+  const Scratch scratch(debugging());
   const std::string file = scratch.file(name + ".so");
   std::ofstream(file, std::ios::binary).write(reinterpret_cast<const char*>(binary.data()), std::ssize(binary));
   void* library = dlopen(file.c_str(), RTLD_NOW);

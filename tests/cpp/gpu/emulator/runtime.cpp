@@ -78,7 +78,7 @@ recurra::gpu::Runtime& recurra::gpu::open_runtime(int device_index) {
   using namespace emulator;
   static std::array<EmulatedRuntime, 4> runtimes = {{
       {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true}},
-      {kSecondHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true}},
+      {kSecondHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, 16 << 10}},
       {kAmpere, {"Emulated A100", "sm_80", 108, 163 << 10, true, false}},
       {kTuring, {"Emulated T4", "sm_75", 40, 64 << 10, false, false}},
   }};

@@ -1,0 +1,88 @@
+#include <ranges>
+
+#include "backends/gpu/layer_pass.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+// Inference works through windows of steps, so that its scratch does not grow with their number. The product has one
+// shape, and covers some rows twice in the last window; even windows keep those few.
+Index window_rows(const Problem& problem, Index gate_width, Index window_bytes) {
+  if (problem.training) return problem.rows;
+  const Index windows =
+      divide_up(problem.rows * problem.directions() * gate_width * size_of(problem.type), window_bytes);
+  const Index slack = problem.batch_kind == BatchKind::packed ? problem.batch : 0;
+  return std::min(problem.rows, round_up(divide_up(problem.rows, windows), problem.batch) + slack);
+}
+
+}  // namespace
+
+ForwardPass::ForwardPass(Runtime& runtime, const Problem& problem, Index layer, const Sweeper<Pass::forward>& sweeper)
+    : LayerPass(runtime, problem, layer, sweeper.scratch_bytes()),
+      sweeper_(sweeper),
+      window_rows_(window_rows(problem, gate_width_, runtime.properties().window_bytes)),
+      gates_(problem.training ? saved_
+                              : Region(scratch_, problem.directions(), window_rows_, gate_width_, problem.type)) {
+  Products products(runtime, problem);
+  input_terms_ = products.plan(
+      {window_rows_, gate_width_, input_width_, as_stored(input_width_), transposed(input_width_), gates_.stride()});
+  workspace_ = scratch_.take(products.workspace_bytes());
+}
+
+// Moves to the most steps that follow the sweep's in its direction and fit in a window.
+void ForwardPass::next_window(Sweep& sweep, const Batch& batch) const {
+  const auto steps = std::views::iota(Index{0}, batch.steps() + 1);
+  const auto first_beyond = [&](Index rows) {
+    return std::ranges::partition_point(steps, [&](Index step) { return batch.offset(step) <= rows; }) - steps.begin();
+  };
+  if (sweep.reversed) {
+    sweep.end_step = sweep.first_step;
+    sweep.first_step = static_cast<int>(first_beyond(batch.offset(sweep.end_step) - window_rows_ - 1));
+  } else {
+    sweep.first_step = sweep.end_step;
+    sweep.end_step = static_cast<int>(first_beyond(batch.offset(sweep.first_step) + window_rows_) - 1);
+  }
+}
+
+void ForwardPass::run(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
+  ForwardRecurrence recurrence = {};
+  describe(recurrence, call, inputs, {inputs.h0, inputs.c0}, {outputs.hn, outputs.cn});
+  recurrence.saves = problem_.training;
+  recurrence.y = side_by_side(outputs.y, problem_, problem_.state_width());
+  recurrence.cell_states = side_by_side(outputs.cell_states, problem_, problem_.hidden);
+  const Rows gates = gates_.rows(problem_.training ? outputs.reserve : call.scratch);
+  recurrence.gates = gates;
+
+  const int steps = recurrence.sequences.steps;
+  for (int direction = 0; direction < problem_.directions(); ++direction) {
+    recurrence.input_bias[direction] = inputs.weights[direction].input_bias;
+    recurrence.recurrent_bias[direction] = inputs.weights[direction].recurrent_bias;
+    Sweep& sweep = recurrence.sweeps[direction];
+    sweep.first_step = sweep.end_step = sweep.reversed ? steps : 0;
+  }
+
+  do {
+    recurrence.concludes = true;
+    for (int direction = 0; direction < problem_.directions(); ++direction) {
+      Sweep& sweep = recurrence.sweeps[direction];
+      next_window(sweep, *inputs.batch);
+      recurrence.concludes &= sweep.reversed ? sweep.first_step == 0 : sweep.end_step == steps;
+
+      const Index first_row = std::min(inputs.batch->offset(sweep.first_step), problem_.rows - window_rows_);
+      void* window = gates.data[direction];
+      if (input_terms_) {
+        input_terms_->run(advance(inputs.x, first_row * input_width_ * size_of(problem_.type)),
+                          inputs.weights[direction].input, window, false, advance(call.scratch, workspace_),
+                          call.stream);
+      } else {
+        runtime_.zero(window, window_rows_ * gates.pitch, call.stream);
+      }
+      // Kernels index by the rows of the whole batch.
+      recurrence.gates.data[direction] = advance(window, -first_row * gates.pitch);
+    }
+    sweeper_.run(recurrence, inputs.weights, call.scratch, call.stream);
+    recurrence.resumes = true;
+  } while (!recurrence.concludes);
+}
+
+}  // namespace recurra::gpu

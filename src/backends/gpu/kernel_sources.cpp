@@ -1,0 +1,65 @@
+#include "backends/gpu/kernel_sources.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+std::string_view device_type(DataType type) {
+  constexpr std::array<std::string_view, 4> names = {"float", "Half", "BFloat16", "double"};
+  return names.at(static_cast<int>(type));
+}
+
+std::string_view device_type(CellKind cell) {
+  constexpr std::array<std::string_view, 4> names = {"math::Lstm", "math::Gru", "math::Tanh", "math::Relu"};
+  return names.at(static_cast<int>(cell));
+}
+
+KernelSource source(std::string_view file, std::string_view name, std::string type) {
+  return {text("backends/gpu/kernels/", file, ".cuh"), text("recurra_", name), std::move(type)};
+}
+
+}  // namespace
+
+KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pass pass) {
+  const bool forward = pass == Pass::forward;
+  const std::string name =
+      text(name_of(choice.strategy), "_", name_of(problem.cell), forward ? "_forward" : "_backward");
+  const std::string head =
+      text(forward ? "Forward<" : "Backward<", device_type(problem.cell), ", ", device_type(problem.type), ", ");
+  if (choice.strategy == Strategy::stepwise) {
+    return source("stepwise", name, text("Stepwise", head, problem.projection > 0 ? "true" : "false", ">"));
+  }
+  const auto& [hidden, projection, groups, sequences, warps, register_tiles] = choice.tiling;
+  return source("resident", name,
+                text("Resident", head, "Tiling{", hidden, ", ", projection, ", ", groups, ", ", sequences, ", ", warps,
+                     ", ", register_tiles, "}>"));
+}
+
+KernelSource pack_source(DataType type) { return source("pack", "pack", text("Pack<", device_type(type), ">")); }
+
+KernelSource bias_source(DataType type) {
+  return source("plain", "sum_bias", text("SumBias<", device_type(type), ">"));
+}
+
+KernelSource dropout_source(DataType type) {
+  return source("plain", "dropout", text("Dropout<", device_type(type), ">"));
+}
+
+KernelSource clear_padding_source(DataType type) {
+  return source("plain", "clear_padding", text("ClearPadding<", device_type(type), ">"));
+}
+
+KernelSource table_source() { return source("plain", "write_table", "WriteTable"); }
+
+std::vector<KernelSource> sources_of(const Choice& choice, const Problem& problem, Pass pass) {
+  std::vector<KernelSource> sources = {recurrence_source(choice, problem, pass)};
+  if (choice.strategy != Strategy::stepwise) sources.push_back(pack_source(problem.type));
+  if (problem.batch_kind != BatchKind::dense) sources.push_back(table_source());
+  if (problem.drops()) sources.push_back(dropout_source(problem.type));
+  if (pass == Pass::backward) {
+    if (problem.bias) sources.push_back(bias_source(problem.type));
+    if (problem.batch_kind == BatchKind::padded) sources.push_back(clear_padding_source(problem.type));
+  }
+  return sources;
+}
+
+}  // namespace recurra::gpu

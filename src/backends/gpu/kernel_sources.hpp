@@ -1,0 +1,20 @@
+// Names the kernels of kernels/ for the compiler.
+#pragma once
+
+#include <vector>
+
+#include "backends/gpu/planner.hpp"
+
+namespace recurra::gpu {
+
+KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pass pass);
+KernelSource pack_source(DataType type);
+KernelSource bias_source(DataType type);
+KernelSource dropout_source(DataType type);
+KernelSource clear_padding_source(DataType type);
+KernelSource table_source();
+
+// Every kernel that a pass launches under this choice.
+std::vector<KernelSource> sources_of(const Choice& choice, const Problem& problem, Pass pass);
+
+}  // namespace recurra::gpu

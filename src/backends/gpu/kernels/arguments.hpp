@@ -1,0 +1,154 @@
+// What the host passes to each kernel. Compiled for both sides, so it includes nothing.
+// NOLINTBEGIN(*-avoid-c-arrays)
+#pragma once
+
+namespace recurra::gpu {
+
+// A row-major matrix for each direction. Rows are counted in 32 bits and their bytes in 64.
+struct Rows {
+  void* data[2];
+  int pitch;  // in bytes
+};
+
+// Sequence b at step t is row offset(t) + b.
+struct Sequences {
+  const int* offsets;           // null unless packed
+  const int* lengths;           // null when dense; within 0..steps
+  const unsigned char* resets;  // one a row, or null
+  int steps;
+  int batch;
+};
+
+// The recurrence of one direction, over steps first_step to end_step - 1.
+struct Sweep {
+  int first_step;
+  int end_step;
+  bool reversed;  // the direction runs backward in time; its backward pass therefore runs forward
+
+  // States, or their gradients: h is [batch, width] and c is [batch, hidden]. Each of the first two pairs may be null.
+  const void* initial[2];
+  void* final[2];
+  void* carried[2];  // in the accumulators' type, between the launches of one sweep
+};
+
+// Each direction is a plane of the grid.
+struct Recurrence {
+  Sequences sequences;
+  int hidden;
+  int width;  // of h
+  double cell_clip;
+  float narrow_cell_clip;
+  bool resumes;    // starts from the carried state, not the initial one
+  bool concludes;  // leaves the final state, not the carried one
+  Sweep sweeps[2];
+};
+
+struct ForwardRecurrence : Recurrence {
+  const void* input_bias[2];
+  const void* recurrent_bias[2];
+  // Blocks of `hidden` values: the input terms. If `saves`, the cell's saved values replace them, followed by its
+  // output if that is projected.
+  Rows gates;
+  bool saves;
+  Rows y;
+  Rows cell_states;  // optional
+};
+
+struct BackwardRecurrence : Recurrence {
+  const void* h0[2];
+  Rows saved;
+  Rows y;
+  Rows dy;            // optional
+  Rows dcell_states;  // optional
+
+  // The operands of the weights' gradients. In blocks of `hidden`: each gate's input gradient, then the recurrent
+  // gradients that differ from them. In blocks of `width`: the h that entered the step, then dh if it is projected.
+  Rows gradients;
+  double* dbias[2];  // [parts, the gates' blocks above]: partial sums over rows
+};
+
+// A matrix as Pack leaves it.
+struct PackedMatrix {
+  void* tiles;
+  float* scales;
+};
+
+template <class PassRecurrence>
+struct ResidentArguments {
+  PassRecurrence recurrence;
+  PackedMatrix recurrent[2];
+  PackedMatrix projection[2];
+};
+
+struct PackArguments {
+  // One side of a matrix: `gates` blocks of `units` rows or columns.
+  struct Axis {
+    int units;
+    int gates;
+    int stride;  // in elements, between units
+  };
+  Axis outputs;
+  Axis inputs;
+  const void* weights[2];
+  PackedMatrix packed[2];
+};
+
+enum class StepPhase { begin, cell, projection, end };
+
+template <class PassRecurrence>
+struct StepwiseArguments {
+  PassRecurrence recurrence;
+  StepPhase phase;
+  int steps[2];
+  Rows recurrent_operand;   // written for the product with the recurrent weights
+  Rows projection_operand;  // written for the product with the projection
+  Rows result;              // of the last product, in the accumulators' type
+};
+
+struct BiasArguments {
+  int parts;
+  int hidden;
+  int gates;
+  int summed;
+  struct Side {
+    const double* partial_sums;
+    void* input_bias;      // optional
+    void* recurrent_bias;  // optional
+  } sides[2];
+};
+
+struct DropoutArguments {
+  const void* in;
+  void* out;
+  long long count;
+  const unsigned long long* key;
+  unsigned layer;
+  unsigned long long threshold;
+  double scale;
+};
+
+struct ClearPaddingArguments {
+  Sequences sequences;
+  const void* in;
+  void* out;
+  int width;
+};
+
+// Writes `count` entries of a table: `values`, or else `lengths` clamped to 0..steps.
+struct TableArguments {
+  static constexpr int capacity = 1000;  // kernel arguments are limited to 4 KiB
+
+  int* table;
+  int count;
+  int steps;
+  const long long* lengths;
+  int values[capacity];
+};
+
+// Threads a block, for kernels that take no tiling.
+constexpr int kPlainThreads = 256;
+constexpr int kPackThreads = 512;
+constexpr int kBiasThreads = 512;
+
+}  // namespace recurra::gpu
+// NOLINTEND(*-avoid-c-arrays)

@@ -1,0 +1,104 @@
+// The small kernels around a recurrence.
+#pragma once
+
+#include "backends/gpu/kernels/sequences.cuh"
+#include "math/philox.hpp"
+
+namespace recurra::gpu {
+
+struct WriteTable {
+  using Arguments = TableArguments;
+  static constexpr int threads = kPlainThreads;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    for_each_item(arguments.count, [&](long long i) {
+      if (arguments.lengths == nullptr) {
+        arguments.table[i] = arguments.values[i];
+      } else {
+        const long long length = arguments.lengths[i];
+        arguments.table[i] = length < 0 ? 0 : (length > arguments.steps ? arguments.steps : static_cast<int>(length));
+      }
+    });
+  }
+};
+
+template <class T>
+struct Dropout {
+  using Arguments = DropoutArguments;
+  static constexpr int threads = kPlainThreads;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    const math::DropoutMask mask = {arguments.threshold, arguments.scale};
+    const unsigned long long key = *arguments.key;
+    const auto scale = static_cast<Wide<T>>(mask.scale);
+    for_each_item((arguments.count + 3) / 4, [&](long long quad) {
+      const T* in = static_cast<const T*>(arguments.in) + 4 * quad;
+      T* out = static_cast<T*>(arguments.out) + 4 * quad;
+      const long long left = arguments.count - 4 * quad;
+      T values[4] = {};
+      RECURRA_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (i < left) values[i] = in[i];
+      }
+      const math::PhiloxBlock words = math::DropoutMask::words(key, arguments.layer, quad);
+      RECURRA_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (i < left) out[i] = rounded<T>(widen(values[i]) * (mask.keeps(words.word[i]) ? scale : 0));
+      }
+    });
+  }
+};
+
+// Copies a padded matrix, with zeros for its padding.
+template <class T>
+struct ClearPadding {
+  using Arguments = ClearPaddingArguments;
+  static constexpr int threads = kPlainThreads;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    const Sequences& sequences = arguments.sequences;
+    for_each_item(32LL * sequences.steps * sequences.batch, [&](long long item) {
+      const int row = static_cast<int>(item / 32);
+      const bool live = row / sequences.batch < sequences.lengths[row % sequences.batch];
+      for (int column = static_cast<int>(item % 32); column < arguments.width; column += 32) {
+        T value = {};
+        if (live) value = *element<T>(arguments.in, arguments.width, row, column);
+        *element<T>(arguments.out, arguments.width, row, column) = value;
+      }
+    });
+  }
+};
+
+// Adds up the partial sums of the biases' gradients, in a fixed order. A block takes 32 columns.
+template <class T>
+struct SumBias {
+  using Arguments = BiasArguments;
+  static constexpr int threads = kBiasThreads;
+  static constexpr int warps = threads / 32;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    const auto& [parts, hidden, gates, summed, sides] = arguments;
+    const auto& side = sides[plane_index()];
+    const int columns = (2 * gates - summed) * hidden;
+    const int column = static_cast<int>(block_index()) * 32 + lane_index();
+
+    double sum = 0;
+    for (long long part = thread_index() / 32; part < parts && column < columns; part += warps) {
+      sum += side.partial_sums[part * columns + column];
+    }
+    auto* of_threads = reinterpret_cast<double*>(shared_memory());
+    of_threads[thread_index()] = sum;
+    sync_block();
+    if (thread_index() >= 32 || column >= columns) return;
+    for (int warp = 1; warp < warps; ++warp) sum += of_threads[warp * 32 + lane_index()];
+
+    const auto write = [&](void* bias, int index) {
+      if (bias != nullptr) static_cast<T*>(bias)[index] = rounded<T>(static_cast<Wide<T>>(sum));
+    };
+    if (column < gates * hidden) write(side.input_bias, column);
+    if (column < summed * hidden) write(side.recurrent_bias, column);
+    if (column >= gates * hidden) write(side.recurrent_bias, column - (gates - summed) * hidden);
+  }
+};
+
+}  // namespace recurra::gpu

@@ -1,0 +1,116 @@
+// How a resident kernel divides its work and its shared memory. The planner and the kernels compile the same text.
+//
+// Units come in groups of 32, one a lane. A weight matrix is cut into tiles of one group of outputs by one group of
+// inputs, each within one gate; a warp holds a tile in 16 registers a lane.
+#pragma once
+
+namespace recurra::gpu {
+
+constexpr int kLanes = 32;
+constexpr int kTileBytes = kLanes * kLanes * 2;
+constexpr int kTileRegisters = 16;
+constexpr int kColumns = 8;  // sequences in one tensor-core product
+
+constexpr int parts_of(int value, int size) { return (value + size - 1) / size; }
+constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int greatest(int a, int b) { return a < b ? b : a; }
+
+// A cluster of blocks runs a tile of the batch. Each block owns some groups of units, with all their gates.
+struct Tiling {
+  int hidden;
+  int projection;      // zero for none
+  int groups;          // that a block owns
+  int sequences;       // in a tile
+  int warps;           // a multiple of `groups`
+  int register_tiles;  // that a warp may keep; the rest of its tiles lie in shared memory
+
+  [[nodiscard]] constexpr int hidden_groups() const { return parts_of(hidden, kLanes); }
+  [[nodiscard]] constexpr int state_groups() const { return parts_of(projection > 0 ? projection : hidden, kLanes); }
+  [[nodiscard]] constexpr int blocks() const { return parts_of(hidden_groups(), groups); }
+  // A warp runs the cells of one group, for one sequence a round.
+  [[nodiscard]] constexpr int sequences_a_round() const { return least(sequences, warps / groups); }
+  [[nodiscard]] constexpr int rounds() const { return parts_of(sequences, sequences_a_round()); }
+};
+
+// One side of a product stays within a block, and the other spans the cluster.
+enum class Flow {
+  gather,  // every block is sent all inputs, and computes its own outputs
+  reduce,  // every block multiplies its own inputs, and sends the partial sums to the outputs' owners
+};
+
+// One product of a step, as one block sees it.
+struct ProductTiling {
+  Tiling tiling;
+  Flow flow;
+  int gates;            // on the side that stays
+  int spanning_groups;  // on the other side
+  bool scaled;          // operands are float16 under power-of-two scales
+  int register_tiles;
+  int shared_offset;
+
+  [[nodiscard]] constexpr bool gathers() const { return flow == Flow::gather; }
+  [[nodiscard]] constexpr bool sends_inputs() const { return tiling.blocks() > 1 && gathers(); }
+  [[nodiscard]] constexpr bool sends_sums() const { return tiling.blocks() > 1 && !gathers(); }
+  [[nodiscard]] constexpr int input_gates() const { return gathers() ? 1 : gates; }
+  [[nodiscard]] constexpr int output_gates() const { return gathers() ? gates : 1; }
+
+  // The block's part of the matrix, in tiles. Along each axis gates vary fastest, then groups.
+  [[nodiscard]] constexpr int height() const { return gathers() ? tiling.groups * gates : spanning_groups; }
+  [[nodiscard]] constexpr int depth() const { return gathers() ? spanning_groups : tiling.groups * gates; }
+
+  // Warps split the depth only where that leaves each fewer tiles, and never when it would send more sums.
+  [[nodiscard]] constexpr int depth_warps() const {
+    int best = 1;
+    for (int split = 2; !sends_sums() && split <= least(tiling.warps, depth()); ++split) {
+      if (tiles_under(split) < tiles_under(best)) best = split;
+    }
+    return best;
+  }
+  [[nodiscard]] constexpr int warp_height() const { return parts_of(height(), tiling.warps / depth_warps()); }
+  [[nodiscard]] constexpr int warp_depth() const { return parts_of(depth(), depth_warps()); }
+  [[nodiscard]] constexpr int height_warps() const { return parts_of(height(), warp_height()); }
+  [[nodiscard]] constexpr int busy_warps() const { return height_warps() * depth_warps(); }
+  [[nodiscard]] constexpr int warp_tiles() const { return warp_height() * warp_depth(); }
+  [[nodiscard]] constexpr int kept_tiles() const { return least(warp_tiles(), register_tiles); }
+  [[nodiscard]] constexpr int shared_tiles() const { return warp_tiles() - kept_tiles(); }
+  [[nodiscard]] constexpr int column_tiles() const { return parts_of(tiling.sequences, kColumns); }
+
+  // Shared memory holds two barriers, two sets of inputs, scales and sums, and the tiles that registers cannot.
+  [[nodiscard]] constexpr int addends() const { return depth_warps() * (gathers() ? 1 : tiling.blocks()); }
+  [[nodiscard]] constexpr int input_bytes() const {
+    return depth() * (column_tiles() > 1 ? column_tiles() * kColumns : tiling.sequences) * kLanes * 2;
+  }
+  [[nodiscard]] constexpr int scale_bytes() const { return scaled ? depth() * column_tiles() * kColumns * 4 : 0; }
+  // The 16 spare bytes spread a warp's stores over all banks.
+  [[nodiscard]] constexpr int sum_pitch() const { return tiling.groups * output_gates() * kLanes * 4 + 16; }
+  [[nodiscard]] constexpr int set_bytes() const {
+    return input_bytes() + scale_bytes() + addends() * tiling.sequences * sum_pitch();
+  }
+  [[nodiscard]] constexpr int sets_offset() const { return shared_offset + 16; }
+  [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + 2 * set_bytes(); }
+  [[nodiscard]] constexpr int shared_end() const { return tiles_offset() + busy_warps() * shared_tiles() * kTileBytes; }
+
+ private:
+  [[nodiscard]] constexpr int tiles_under(int split) const {
+    return parts_of(height(), tiling.warps / split) * parts_of(depth(), split);
+  }
+};
+
+// Forward gathers h for the recurrent weights, and reduces the projection. Backward does the reverse with the same
+// rows of each matrix, so that no block ever receives the gates' gradients, which are several times as many.
+constexpr ProductTiling recurrent_product(const Tiling& tiling, int gates, bool scaled, bool forward) {
+  return {tiling, forward ? Flow::gather : Flow::reduce, gates, tiling.state_groups(), scaled, tiling.register_tiles,
+          0};
+}
+
+constexpr ProductTiling projection_product(const ProductTiling& recurrent) {
+  return {recurrent.tiling,
+          recurrent.gathers() ? Flow::reduce : Flow::gather,
+          1,
+          recurrent.spanning_groups,
+          recurrent.scaled,
+          recurrent.register_tiles - recurrent.kept_tiles(),
+          recurrent.shared_end()};
+}
+
+}  // namespace recurra::gpu

@@ -1,0 +1,48 @@
+#include "backends/gpu/layer_pass.hpp"
+
+#include "backends/gpu/batch_tables.hpp"
+
+namespace recurra::gpu {
+
+LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer, Index sweeper_bytes)
+    : runtime_(runtime),
+      problem_(problem),
+      cell_(counts_of(problem.cell)),
+      input_width_(problem.input_width(layer)),
+      gate_width_(cell_.gates * problem.hidden) {
+  if (problem.training) {
+    const Index blocks = cell_.saved + (problem.projection > 0 ? 1 : 0);
+    saved_ = Region(reserve_, problem.directions(), problem.rows, blocks * problem.hidden, problem.type);
+  }
+  scratch_.take(sweeper_bytes);
+  for (int state = 0; state < cell_.states; ++state) {
+    carried_.at(state) =
+        Region(scratch_, problem.directions(), problem.batch, state == 0 ? problem.state_width() : problem.hidden,
+               accumulator_of(problem.type), false);
+  }
+}
+
+void LayerPass::describe(Recurrence& recurrence, const Call& call, const Inputs& inputs,
+                         std::array<const void*, 2> initial, std::array<void*, 2> final) const {
+  recurrence.sequences = sequences_of(call, inputs);
+  recurrence.hidden = static_cast<int>(problem_.hidden);
+  recurrence.width = static_cast<int>(problem_.state_width());
+  recurrence.cell_clip = problem_.cell_clip;
+  recurrence.narrow_cell_clip = static_cast<float>(problem_.cell_clip);
+  recurrence.resumes = false;
+  recurrence.concludes = true;
+  for (int direction = 0; direction < problem_.directions(); ++direction) {
+    Sweep& sweep = recurrence.sweeps[direction];
+    sweep.first_step = 0;
+    sweep.end_step = recurrence.sequences.steps;
+    sweep.reversed = problem_.runs_reversed(direction);
+    for (int state = 0; state < cell_.states; ++state) {
+      const Index before = direction * problem_.batch * carried_.at(state).stride() * size_of(problem_.type);
+      sweep.initial[state] = advance(initial.at(state), before);
+      sweep.final[state] = advance(final.at(state), before);
+      sweep.carried[state] = carried_.at(state).at(call.scratch, direction);
+    }
+  }
+}
+
+}  // namespace recurra::gpu

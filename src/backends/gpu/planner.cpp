@@ -1,0 +1,127 @@
+#include "backends/gpu/planner.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "backends/gpu/resident_cost.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+// Short lists, so that nearby batch sizes share a compiled kernel.
+constexpr std::array kGroupCounts = {1, 2, 3, 4, 6, 8};
+constexpr std::array kSequenceCounts = {1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32};
+constexpr std::array kWarpCounts = {1, 2, 3, 4, 6, 8, 12, 16};
+
+// What Problem::backend asks for.
+class Request {
+ public:
+  explicit Request(std::string_view backend) : strategy_(backend.substr(0, backend.find(':'))) {
+    for (backend.remove_prefix(strategy_.size()); !backend.empty();) {
+      const std::string_view setting = backend.substr(1, backend.find(',', 1) - 1);
+      backend.remove_prefix(setting.size() + 1);
+      if (!read(setting, "groups=", groups_) && !read(setting, "sequences=", sequences_) &&
+          !read(setting, "warps=", warps_)) {
+        fail(ErrorKind::invalid_argument, "the back end's setting '", setting,
+             "' is not groups=N, sequences=N or warps=N");
+      }
+    }
+  }
+
+  [[nodiscard]] bool allows(Strategy strategy) const { return strategy_ == "auto" || strategy_ == name_of(strategy); }
+  [[nodiscard]] bool allows(const Tiling& tiling) const {
+    return groups_.value_or(tiling.groups) == tiling.groups && warps_.value_or(tiling.warps) == tiling.warps &&
+           sequences_.value_or(tiling.sequences) == tiling.sequences;
+  }
+
+ private:
+  static bool read(std::string_view setting, std::string_view key, std::optional<int>& value) {
+    if (!setting.starts_with(key)) return false;
+    const char* end = setting.data() + setting.size();
+    const auto [stop, error] = std::from_chars(setting.data() + key.size(), end, value.emplace());
+    return error == std::errc() && stop == end;
+  }
+
+  std::string_view strategy_;
+  std::optional<int> groups_, sequences_, warps_;
+};
+
+// Why no resident kernel serves the problem at any size; empty if one may.
+std::string_view precision_obstacle(const Problem& problem, const Hardware& hardware) {
+  if (problem.type == DataType::float64) return "resident kernels do not compute in float64";
+  if (problem.type == DataType::float32 && !problem.tf32) return "resident kernels need TF32, which is switched off";
+  if (!hardware.properties.matrix_units) return "resident kernels need tensor cores that this device lacks";
+  return {};
+}
+
+// Completes the tiling, if the device can hold it.
+std::optional<Choice> fit(Tiling tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
+  const int blocks = tiling.blocks();
+  if (blocks > kLargestCluster || hardware.resident_clusters.at(blocks) == 0) return {};
+  if (tiling.warps % tiling.groups != 0 || parts_of(tiling.hidden_groups(), blocks) != tiling.groups) return {};
+
+  tiling.register_tiles = register_room(tiling, problem, pass);
+  if (tiling.register_tiles < 0) return {};
+  int kept = 0;
+  bool all_work = tiling.sequences_a_round() * tiling.groups == tiling.warps;
+  const std::vector<ProductTiling> products = products_of(tiling, problem, pass);
+  for (const ProductTiling& product : products) {
+    kept += product.kept_tiles();
+    all_work |= product.busy_warps() > tiling.warps / 2;
+  }
+  if (!all_work || products.back().shared_end() > hardware.properties.shared_bytes) return {};
+  tiling.register_tiles = kept;
+  return Choice{blocks > 1 ? Strategy::cluster : Strategy::block, tiling, step_cycles(tiling, problem, hardware, pass)};
+}
+
+std::vector<Choice> resident_choices(const Problem& problem, const Hardware& hardware, Pass pass,
+                                     const Request& request) {
+  std::vector<Choice> choices;
+  for (const int groups : kGroupCounts) {
+    for (const int sequences : kSequenceCounts) {
+      for (const int warps : kWarpCounts) {
+        const Tiling tiling = {
+            static_cast<int>(problem.hidden), static_cast<int>(problem.projection), groups, sequences, warps, 0};
+        if (!request.allows(tiling)) continue;
+        const std::optional<Choice> choice = fit(tiling, problem, hardware, pass);
+        if (choice && request.allows(choice->strategy)) choices.push_back(*choice);
+      }
+    }
+  }
+  std::ranges::stable_sort(choices, {}, &Choice::cycles);
+  return choices;
+}
+
+std::string counted(Index count, std::string_view noun) { return text(count, " ", noun, count == 1 ? "" : "s"); }
+
+}  // namespace
+
+std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass) {
+  const Request request(problem.backend);
+  const std::string_view obstacle = precision_obstacle(problem, hardware);
+  std::vector<Choice> choices;
+  if (obstacle.empty()) choices = resident_choices(problem, hardware, pass, request);
+  if (request.allows(Strategy::stepwise)) choices.emplace_back();
+  if (choices.empty()) {
+    fail(ErrorKind::unsupported, "the back end '", problem.backend, "' cannot run this ", name_of(problem.cell), " of ",
+         problem.hidden, " hidden units on ", hardware.properties.name, ": ",
+         obstacle.empty() ? "it has no tiling for this size" : obstacle, "; use 'auto'");
+  }
+  return choices;
+}
+
+std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware) {
+  const bool forced = !problem.backend.starts_with("auto");
+  if (choice.strategy == Strategy::stepwise) {
+    const std::string_view obstacle = precision_obstacle(problem, hardware);
+    return text("a product and a cell kernel each step; ",
+                forced ? "as asked" : (obstacle.empty() ? "the weights do not fit on chip" : obstacle));
+  }
+  const Tiling& tiling = choice.tiling;
+  return text("the weights stay on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"),
+              " for each ", counted(tiling.sequences, "sequence"), "; ",
+              forced ? "as asked" : "the shortest estimated step");
+}
+
+}  // namespace recurra::gpu

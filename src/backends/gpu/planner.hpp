@@ -1,0 +1,38 @@
+// Chooses the kernel of a pass. A pure function of the problem and the hardware, so it is tested without a GPU.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "backends/gpu/kernels/tiling.hpp"
+#include "backends/gpu/runtime.hpp"
+
+namespace recurra::gpu {
+
+constexpr int kLargestCluster = 16;
+
+struct Hardware {
+  DeviceProperties properties;
+  // By cluster size: how many run at once, at one block a multiprocessor. Zero for a size that the device lacks.
+  std::array<int, kLargestCluster + 1> resident_clusters{};
+};
+
+enum class Strategy { block, cluster, stepwise };
+constexpr std::array<std::string_view, 3> kStrategyNames = {"block", "cluster", "stepwise"};
+
+inline std::string_view name_of(Strategy strategy) { return kStrategyNames.at(static_cast<int>(strategy)); }
+
+struct Choice {
+  Strategy strategy = Strategy::stepwise;
+  Tiling tiling{};    // not for stepwise
+  double cycles = 0;  // estimated for one step of the whole batch; not for stepwise
+};
+
+// The kernels that can run the pass, fastest first; never none. Throws if Problem::backend forces one that cannot.
+// For tests and tuning, that name may narrow the tiling too: "cluster:groups=2,sequences=8,warps=8".
+std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass);
+
+std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware);
+
+}  // namespace recurra::gpu

@@ -1,0 +1,101 @@
+// The host's side of the block and cluster strategies: pack the weights, then one launch.
+#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/launching.hpp"
+#include "backends/gpu/resident_cost.hpp"
+#include "backends/gpu/sweeper.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+// One weight matrix of each direction, packed in the scratch on every call, since the caller may have changed it.
+class Packing {
+ public:
+  // `rows` and `columns` describe the matrix as stored. The backward pass multiplies by its transpose.
+  Packing(Arena& arena, int directions, Pass pass, PackArguments::Axis rows, PackArguments::Axis columns,
+          const void* Weights::*matrix)
+      : outputs_(pass == Pass::forward ? rows : columns),
+        inputs_(pass == Pass::forward ? columns : rows),
+        matrix_(matrix),
+        tiles_(arena, directions, Index{tiles_along(rows)} * tiles_along(columns), kTileBytes / 2, DataType::float16),
+        scales_(arena, directions, tiles_along(outputs_), kLanes, DataType::float32) {}
+
+  // Fills in `packed`, by direction.
+  void run(const Kernel& pack, std::span<const Weights> weights, std::span<PackedMatrix, 2> packed, void* scratch,
+           void* stream) const {
+    PackArguments arguments = {outputs_, inputs_, {}, {}};
+    for (int direction = 0; direction < std::ssize(weights); ++direction) {
+      packed[direction] = {tiles_.at(scratch, direction), static_cast<float*>(scales_.at(scratch, direction))};
+      arguments.weights[direction] = weights[direction].*matrix_;
+      arguments.packed[direction] = packed[direction];
+    }
+    pack.launch({.blocks = static_cast<unsigned>(tiles_along(outputs_)),
+                 .planes = static_cast<unsigned>(weights.size()),
+                 .threads = kPackThreads,
+                 .shared_bytes = kPackThreads * 16},
+                &arguments, stream);
+  }
+
+ private:
+  static int tiles_along(const PackArguments::Axis& axis) { return parts_of(axis.units, kLanes) * axis.gates; }
+
+  PackArguments::Axis outputs_;
+  PackArguments::Axis inputs_;
+  const void* Weights::*matrix_;
+  Region tiles_;
+  Region scales_;
+};
+
+template <Pass kPass>
+class ResidentSweeper final : public Sweeper<kPass> {
+  using Arguments = typename Sweeper<kPass>::Arguments;
+
+ public:
+  ResidentSweeper(Runtime& runtime, const Problem& problem, const Choice& choice)
+      : kernel_(load_kernel(runtime, recurrence_source(choice, problem, kPass))),
+        pack_(load_kernel(runtime, pack_source(problem.type))),
+        shape_(launch_shape(choice.tiling, problem, kPass)),
+        bias_parts_(divide_up(problem.batch, choice.tiling.sequences) * choice.tiling.sequences_a_round()) {
+    const int hidden = choice.tiling.hidden;
+    const auto width = static_cast<int>(problem.state_width());
+    using Axis = PackArguments::Axis;
+    packings_.emplace_back(arena_, problem.directions(), kPass, Axis{hidden, counts_of(problem.cell).gates, width},
+                           Axis{width, 1, 1}, &Weights::recurrent);
+    if (problem.projection > 0) {
+      packings_.emplace_back(arena_, problem.directions(), kPass, Axis{width, 1, hidden}, Axis{hidden, 1, 1},
+                             &Weights::projection);
+    }
+  }
+
+  [[nodiscard]] bool launches() const { return kernel_.resident(shape_) > 0; }
+
+  [[nodiscard]] Index scratch_bytes() const override { return arena_.size(); }
+  [[nodiscard]] Index bias_parts() const override { return bias_parts_; }
+
+  void run(const Arguments& recurrence, std::span<const Weights> weights, void* scratch, void* stream) const override {
+    ResidentArguments<Arguments> arguments = {recurrence, {}, {}};
+    packings_.front().run(pack_, weights, arguments.recurrent, scratch, stream);
+    if (packings_.size() > 1) packings_.back().run(pack_, weights, arguments.projection, scratch, stream);
+    kernel_.launch(shape_, &arguments, stream);
+  }
+
+ private:
+  const Kernel& kernel_;
+  const Kernel& pack_;
+  LaunchShape shape_;
+  Index bias_parts_;
+  Arena arena_;
+  std::vector<Packing> packings_;
+};
+
+}  // namespace
+
+template <Pass kPass>
+std::unique_ptr<Sweeper<kPass>> make_resident_sweeper(Runtime& runtime, const Problem& problem, const Choice& choice) {
+  auto sweeper = std::make_unique<ResidentSweeper<kPass>>(runtime, problem, choice);
+  return sweeper->launches() ? std::move(sweeper) : nullptr;
+}
+
+template std::unique_ptr<Sweeper<Pass::forward>> make_resident_sweeper(Runtime&, const Problem&, const Choice&);
+template std::unique_ptr<Sweeper<Pass::backward>> make_resident_sweeper(Runtime&, const Problem&, const Choice&);
+
+}  // namespace recurra::gpu

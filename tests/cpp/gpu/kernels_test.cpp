@@ -1,0 +1,138 @@
+// The GPU back end, kernels and all, on the emulator. Each new tiling costs a compilation, so the cases are chosen to
+// reach every edge of the kernels with few of them.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "gpu/emulator/emulator.hpp"
+#include "support/differential.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+using enum CellKind;
+using enum DataType;
+using test::agrees;
+using test::random_batch;
+
+struct Case {
+  const char* name;
+  const char* backend;
+  CellKind cell;
+  DataType type;
+  Index hidden;
+  Index projection;
+  Index batch;
+};
+
+std::ostream& operator<<(std::ostream& out, const Case& shape) { return out << shape.name; }
+
+Problem problem_of(const Case& shape, int device = emulator::kHopper) {
+  return {.cell = shape.cell,
+          .type = shape.type,
+          .input = 7,
+          .hidden = shape.hidden,
+          .projection = shape.projection,
+          .direction = Direction::both,
+          .training = true,
+          .tf32 = !std::string_view(shape.backend).starts_with("stepwise"),
+          .device_kind = DeviceKind::gpu,
+          .device_index = device,
+          .backend = shape.backend};
+}
+
+class Kernels : public testing::TestWithParam<Case> {};
+
+TEST_P(Kernels, MeetTheErrorRuleWithEveryOption) {
+  const Case& shape = GetParam();
+  Problem problem = problem_of(shape);
+  EXPECT_TRUE(agrees(problem, Batch::dense(5, shape.batch)));
+
+  emulator::set_seed(1);
+  if (shape.cell == lstm) problem.cell_clip = 0.75;
+  EXPECT_TRUE(agrees(problem, random_batch(BatchKind::padded, 5, shape.batch),
+                     {.resets = 0.3, .cell_states = true, .misaligned = true}));
+
+  emulator::set_seed(2);
+  problem.direction = Direction::reverse;
+  problem.bias = false;
+  EXPECT_TRUE(agrees(problem, random_batch(BatchKind::packed, 7, shape.batch),
+                     {.resets = 0.2, .initial_state = false, .output_gradient = false}));
+}
+
+constexpr std::array kCases = {
+    Case{"one_warp", "block:sequences=1,warps=1", lstm, float32, 18, 0, 3},
+    Case{"block_with_idle_warps", "block:sequences=3,warps=12", gru, float32, 70, 0, 4},
+    Case{"block_of_many_rounds", "block:sequences=10,warps=8", tanh, bfloat16, 64, 0, 11},
+    Case{"block_with_projection", "block:sequences=2,warps=4", lstm, float16, 50, 13, 3},
+    Case{"cluster_with_a_ragged_depth", "cluster:groups=1,sequences=8,warps=8", lstm, float32, 150, 0, 9},
+    Case{"cluster_with_a_missing_group", "cluster:groups=2,sequences=6,warps=8", gru, float16, 90, 0, 7},
+    Case{"cluster_of_over_eight", "cluster:groups=1,sequences=20,warps=8", relu, float32, 290, 0, 21},
+    Case{"cluster_with_shared_tiles", "cluster:groups=2,sequences=4,warps=16", lstm, bfloat16, 320, 0, 2},
+    Case{"cluster_with_projection", "cluster:groups=2,sequences=3,warps=4", lstm, float32, 170, 70, 4},
+    Case{"stepwise_lstm", "stepwise", lstm, float32, 37, 0, 3},
+    Case{"stepwise_projection", "stepwise", lstm, float64, 21, 9, 4},
+    Case{"stepwise_gru", "stepwise", gru, bfloat16, 19, 0, 5},
+    Case{"stepwise_relu", "stepwise", relu, float16, 33, 0, 3},
+};
+INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
+
+constexpr const Case& kBlock = kCases[1];
+constexpr const Case& kCluster = kCases[4];
+constexpr const Case& kRelu = kCases[6];
+constexpr const Case& kStepwise = kCases[9];
+
+TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
+  for (const Case& shape : {kBlock, kCluster, kStepwise}) {
+    Problem problem = problem_of(shape, emulator::kSecondHopper);
+    problem.training = false;
+    for (const BatchKind kind : {BatchKind::dense, BatchKind::packed, BatchKind::padded}) {
+      const emulator::Recording recording;
+      EXPECT_TRUE(agrees(problem, random_batch(kind, shape.hidden > 100 ? 6 : 23, shape.batch), {.resets = 0.2}));
+      EXPECT_GT(std::ranges::count(recording.work(), "product", &emulator::Work::name), 2);
+    }
+  }
+}
+
+TEST(Kernels, StackLayersWithDropoutOverAnInputOfNoWidth) {
+  Problem problem = problem_of(kBlock);
+  problem.input = 0;
+  problem.layers = 3;
+  problem.dropout = 0.3;
+  EXPECT_TRUE(agrees(problem, random_batch(BatchKind::padded, 4, 3)));
+}
+
+TEST(Kernels, ClampLengthsThatLieOnTheDevice) {
+  const std::array<Index, 4> lengths = {2, -5, Index{1} << 40, 0};
+  EXPECT_TRUE(agrees(problem_of(kBlock), Batch::padded_on_device(4, lengths.size(), lengths.data())));
+}
+
+TEST(Kernels, ReadTablesLongerThanOneLaunchCarries) {
+  Problem problem = problem_of(kCases[0]);
+  problem.direction = Direction::forward;
+  EXPECT_TRUE(agrees(problem, random_batch(BatchKind::packed, 1100, 2)));
+}
+
+// With no bias a ReLU layer is homogeneous, so every scale is as easy as every other, if the range is kept.
+TEST(Kernels, KeepTheRangeOfFloat32WithFloat16Operands) {
+  Problem problem = problem_of(kRelu);
+  problem.direction = Direction::forward;
+  problem.bias = false;
+  const Batch batch = Batch::dense(3, 2);
+  for (const int exponent : {-100, 100}) {
+    test::Operands operands = test::random_operands(problem, batch);
+    const auto scale = [](std::initializer_list<test::Values*> tensors, int power) {
+      for (test::Values* tensor : tensors) {
+        for (double& value : *tensor) value = std::ldexp(value, power);
+      }
+    };
+    scale({&operands.x, &operands.h0}, exponent);
+    scale({&operands.dy, &operands.dhn}, -exponent);
+    const test::Report report = test::compare(problem, batch, operands);
+    EXPECT_TRUE(report.passes()) << report;
+  }
+}
+
+}  // namespace
+}  // namespace recurra::gpu

@@ -1,0 +1,191 @@
+#include "backends/gpu/planner.hpp"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <regex>
+#include <set>
+#include <sstream>
+
+#include "backends/gpu/cuda/compiler.hpp"
+#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/resident_cost.hpp"
+#include "gpu/helpers.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+using enum CellKind;
+using enum DataType;
+
+constexpr std::array kPasses = {Pass::forward, Pass::backward};
+
+// `groups` are the sizes of the groups of multiprocessors that a cluster cannot leave.
+Hardware hardware(const char* architecture, int shared_kib, int largest_cluster, const std::vector<int>& groups) {
+  Hardware result = {{architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1}, {}};
+  for (const int group : groups) {
+    result.properties.multiprocessors += group;
+    for (int size = 1; size <= largest_cluster; ++size) result.resident_clusters.at(size) += group / size;
+  }
+  return result;
+}
+
+Hardware ampere() { return hardware("sm_80", 163, 1, {108}); }
+Hardware hopper() { return hardware("sm_90a", 227, 16, {18, 18, 18, 18, 18, 16, 16, 10}); }
+Hardware blackwell() { return hardware("sm_120", 99, 8, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}); }
+
+Problem layer(CellKind cell, DataType type, Index hidden, Index batch) {
+  return {.cell = cell,
+          .type = type,
+          .input = hidden,
+          .hidden = hidden,
+          .steps = 100,
+          .batch = batch,
+          .rows = 100 * batch,
+          .training = true,
+          .tf32 = true,
+          .device_kind = DeviceKind::gpu};
+}
+
+Choice best(const Problem& problem, const Hardware& device, Pass pass = Pass::forward) {
+  return rank_choices(problem, device, pass).front();
+}
+
+TEST(Planner, KeepsTheWeightsOfEveryWidthUpTo512OnChip) {
+  const Hardware device = hopper();
+  for (Index hidden = 1; hidden <= 512; ++hidden) {
+    for (const CellKind cell : {lstm, gru, tanh, relu}) {
+      for (const DataType type : {float32, float16, bfloat16}) {
+        const Problem problem = layer(cell, type, hidden, 1 + hidden * 7 % 32);
+        for (const Pass pass : kPasses) {
+          ASSERT_NE(best(problem, device, pass).strategy, Strategy::stepwise)
+              << name_of(cell) << ' ' << name_of(type) << ' ' << hidden;
+        }
+      }
+    }
+  }
+}
+
+TEST(Planner, OffersOnlyWhatTheDeviceHolds) {
+  for (const Hardware& device : {ampere(), hopper(), blackwell()}) {
+    for (Index hidden = 5; hidden < 1500; hidden += 37) {
+      Problem problem = layer(lstm, float32, hidden, 300);
+      problem.projection = hidden % 2 * (hidden / 3);
+      for (const Pass pass : kPasses) {
+        std::vector<Choice> choices = rank_choices(problem, device, pass);
+        ASSERT_EQ(choices.back().strategy, Strategy::stepwise);
+        choices.pop_back();
+        for (const Choice& choice : choices) {
+          const LaunchShape shape = launch_shape(choice.tiling, problem, pass);
+          EXPECT_LE(shape.shared_bytes, device.properties.shared_bytes);
+          EXPECT_GT(device.resident_clusters.at(shape.cluster), 0);
+          EXPECT_EQ(choice.strategy == Strategy::cluster, shape.cluster > 1);
+          EXPECT_GE(shape.cluster * choice.tiling.groups * kLanes, hidden);
+        }
+      }
+    }
+  }
+}
+
+TEST(Planner, RunsAProjectionInsideTheKernelWhereItFits) {
+  Problem problem = layer(lstm, float32, 512, 16);
+  problem.projection = 128;
+  for (const Pass pass : kPasses) EXPECT_EQ(best(problem, hopper(), pass).strategy, Strategy::cluster);
+}
+
+TEST(Planner, SaysWhyItGoesStepByStep) {
+  const auto reason = [](const Problem& problem, const Hardware& device) {
+    const Choice choice = best(problem, device);
+    EXPECT_EQ(choice.strategy, Strategy::stepwise);
+    return describe(choice, problem, device);
+  };
+  Problem exact = layer(lstm, float32, 64, 8);
+  exact.tf32 = false;
+  Hardware old = ampere();
+  old.properties.matrix_units = false;
+  EXPECT_TRUE(contains(reason(exact, hopper()), "TF32"));
+  EXPECT_TRUE(contains(reason(layer(gru, float64, 64, 8), hopper()), "float64"));
+  EXPECT_TRUE(contains(reason(layer(gru, float16, 64, 8), old), "tensor cores"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 4096, 8), hopper()), "do not fit"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 512, 8), ampere()), "do not fit"));
+}
+
+TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {
+  Problem problem = layer(lstm, float16, 128, 8);
+  for (const std::string_view name : kStrategyNames) {
+    problem.backend = name;
+    EXPECT_EQ(name_of(best(problem, hopper()).strategy), name);
+  }
+  problem.backend = "cluster";
+  EXPECT_TRUE(contains(error_of([&] { best(problem, ampere()); }), "'cluster' cannot run"));
+  problem.backend = "cluster:groups=2,sequences=16";
+  EXPECT_EQ(best(problem, hopper()).tiling.sequences, 16);
+  problem.backend = "cluster:groups=two";
+  EXPECT_TRUE(contains(error_of([&] { best(problem, hopper()); }), "'groups=two'"));
+}
+
+TEST(Planner, GivesALargerBatchLargerTiles) {
+  const auto sequences = [](Index batch) { return best(layer(lstm, float16, 256, batch), hopper()).tiling.sequences; };
+  EXPECT_EQ(sequences(1), 1);
+  EXPECT_GE(sequences(1024), 8);
+}
+
+// Each pass of each GPU row of the benchmark.
+std::vector<Problem> suite() {
+  std::ifstream file(RECURRA_SUITE);
+  std::vector<Problem> problems;
+  for (std::string line; std::getline(file, line);) {
+    std::vector<std::string> field;
+    std::istringstream fields(line);
+    while (std::getline(fields, field.emplace_back(), ',')) {
+    }
+    if (field.at(1) != "gpu") continue;
+    const auto named = [](const std::string& name, auto... values) {
+      for (const auto value : {values...}) {
+        if (name_of(value) == name) return value;
+      }
+      fail(ErrorKind::invalid_argument, "the suite has the unknown name ", name);
+    };
+    Problem problem = layer(named(field[2], lstm, gru, tanh, relu), named(field[11], float32, float16, bfloat16),
+                            std::stoi(field[4]), std::stoi(field[10]));
+    problem.direction = field[6] == "2" ? Direction::both : Direction::forward;
+    problem.projection = std::stoi(field[7]);
+    problem.batch_kind = field[8] == "1" ? BatchKind::packed : BatchKind::padded;
+    problem.layers = 2;
+    problem.dropout = 0.1;
+    problem.training = false;
+    problems.push_back(problem);
+    problem.training = true;
+    if (contains(field[12], "train")) problems.push_back(problem);
+  }
+  return problems;
+}
+
+class SuiteKernels : public testing::TestWithParam<Hardware (*)()> {};
+
+TEST_P(SuiteKernels, CompileWithoutSpilling) {
+  std::unique_ptr<Compiler> compiler;
+  const std::string missing = error_of([&] { compiler = cuda::make_compiler(); });
+  if (!compiler) GTEST_SKIP() << missing;
+
+  const Hardware device = GetParam()();
+  std::set<KernelSource> sources;
+  for (const Problem& problem : suite()) {
+    for (const Pass pass : kPasses) {
+      if (pass == Pass::backward && !problem.training) continue;
+      for (const KernelSource& source : sources_of(best(problem, device, pass), problem, pass)) sources.insert(source);
+    }
+  }
+  ASSERT_GT(sources.size(), 20);
+  const std::regex clean(R"(\b0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads)");
+  for (const KernelSource& source : sources) {
+    const std::string log = compiler->compile(source, device.properties.architecture).log;
+    EXPECT_TRUE(std::regex_search(log, clean)) << source.type << '\n' << log;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Planner, SuiteKernels, testing::Values(ampere, hopper, blackwell),
+                         [](const auto& info) { return info.param().properties.architecture; });
+
+}  // namespace
+}  // namespace recurra::gpu
