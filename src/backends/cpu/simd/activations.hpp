@@ -17,7 +17,7 @@ class Activations {
  public:
   [[gnu::always_inline]] static Vector sigmoid(Vector x) {
     const auto [scale, excess] = exponential(S::from_bits(S::bits(x) | sign()));
-    const Vector e = scale * excess + scale;
+    const Vector e = scale * (1 + excess);
     const Vector tail = e / (1 + e);
     return x > 0 ? 1 - tail : tail;
   }
@@ -25,7 +25,7 @@ class Activations {
   [[gnu::always_inline]] static Vector tanh(Vector x) {
     const Vector negative = S::from_bits(S::bits(x) | sign());
     const auto [scale, excess] = exponential(negative + negative);
-    const Vector e = scale * excess + scale;
+    const Vector e = scale * (1 + excess);
     const auto far = negative < Real{-0.55F};
     const Vector ratio = (far ? e + e : (1 - scale) - scale * excess) / (1 + e);
     return S::from_bits(S::bits(far ? 1 - ratio : ratio) | (S::bits(x) & sign()));
