@@ -1,0 +1,136 @@
+#include "backends/gpu/cuda/declarations.hpp"
+
+#include <gtest/gtest.h>
+
+#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>) && __has_include(<cublasLt.h>)
+
+#include <cublasLt.h>
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <type_traits>
+
+#include "backends/gpu/cuda/libraries.hpp"
+
+namespace recurra::gpu::cuda {
+namespace {
+
+// What we declare in place of each of the toolkit's types.
+template <class Theirs>
+struct Ours : std::type_identity<Theirs> {};
+template <class Theirs>
+requires(std::is_enum_v<Theirs> && !std::is_const_v<Theirs> && sizeof(Theirs) == sizeof(int)) struct Ours<Theirs>
+    : std::type_identity<int> {
+};
+template <class T>
+using OursFor = typename Ours<T>::type;
+template <class T>
+struct Ours<T*> : std::type_identity<OursFor<T>*> {};
+template <class T>
+struct Ours<const T> : std::type_identity<const OursFor<T>> {};
+template <class Result, class... Arguments>
+struct Ours<Result(Arguments...)> : std::type_identity<OursFor<Result>(OursFor<Arguments>...)> {};
+
+#define RECURRA_OURS(theirs, ours) \
+  template <>                      \
+  struct Ours<theirs> : std::type_identity<ours> {};
+RECURRA_OURS(CUcontext, Handle)
+RECURRA_OURS(CUmodule, Handle)
+RECURRA_OURS(CUfunction, Handle)
+RECURRA_OURS(CUstream, Handle)
+RECURRA_OURS(CUdeviceptr, std::uintptr_t)
+RECURRA_OURS(CUlaunchConfig, LaunchConfig)
+RECURRA_OURS(nvrtcProgram, Handle)
+RECURRA_OURS(cublasLtHandle_t, Handle)
+RECURRA_OURS(cublasLtMatrixLayout_t, Handle)
+RECURRA_OURS(cublasLtMatmulDesc_t, Handle)
+RECURRA_OURS(cublasLtMatmulPreference_t, Handle)
+RECURRA_OURS(cublasLtMatmulAlgo_t, Algorithm)
+RECURRA_OURS(cublasLtMatmulHeuristicResult_t, Heuristic)
+
+// The headers turn a function's name into that of its current version, which is the one to look up.
+#define RECURRA_EXPANDED(name) #name
+#define RECURRA_CHECK_FUNCTION(name, ...)      \
+  EXPECT_STREQ(#name, RECURRA_EXPANDED(name)); \
+  EXPECT_TRUE((std::is_same_v<__VA_ARGS__, OursFor<decltype(::name)>>)) << #name;
+
+TEST(Declarations, FunctionsMatchTheToolkit){RECURRA_DRIVER_FUNCTIONS(RECURRA_CHECK_FUNCTION)
+                                                 RECURRA_NVRTC_FUNCTIONS(RECURRA_CHECK_FUNCTION)
+                                                     RECURRA_BLAS_FUNCTIONS(RECURRA_CHECK_FUNCTION)}
+
+TEST(Declarations, TheLibrariesHaveEveryFunction) {
+  EXPECT_NO_THROW(nvrtc());
+  EXPECT_NO_THROW(blas());
+}
+
+#define RECURRA_CHECK(ours, theirs) EXPECT_TRUE((ours) == (theirs)) << #ours
+
+TEST(Declarations, ConstantsMatchTheToolkit) {
+  RECURRA_CHECK(kSuccess, CUDA_SUCCESS);
+  RECURRA_CHECK(kDriverInvalidValue, CUDA_ERROR_INVALID_VALUE);
+  RECURRA_CHECK(kDriverOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  RECURRA_CHECK(kDriverLaunchOutOfResources, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+  RECURRA_CHECK(kDriverInvalidClusterSize, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  RECURRA_CHECK(kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  RECURRA_CHECK(kDeviceMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  RECURRA_CHECK(kDeviceMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  RECURRA_CHECK(kDeviceSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  RECURRA_CHECK(kDeviceClusterLaunch, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
+  RECURRA_CHECK(kFunctionMaxThreads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  RECURRA_CHECK(kFunctionStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  RECURRA_CHECK(kFunctionMaxDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  RECURRA_CHECK(kFunctionNonPortableClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
+  RECURRA_CHECK(kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+  RECURRA_CHECK(kLaunchClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+
+  RECURRA_CHECK(kSuccess, NVRTC_SUCCESS);
+  RECURRA_CHECK(kNvrtcOutOfMemory, NVRTC_ERROR_OUT_OF_MEMORY);
+  RECURRA_CHECK(kNvrtcInvalidOption, NVRTC_ERROR_INVALID_OPTION);
+
+  RECURRA_CHECK(kSuccess, CUBLAS_STATUS_SUCCESS);
+  RECURRA_CHECK(kBlasAllocationFailed, CUBLAS_STATUS_ALLOC_FAILED);
+  RECURRA_CHECK(kBlasNotSupported, CUBLAS_STATUS_NOT_SUPPORTED);
+  RECURRA_CHECK(kFloat32, CUDA_R_32F);
+  RECURRA_CHECK(kFloat64, CUDA_R_64F);
+  RECURRA_CHECK(kFloat16, CUDA_R_16F);
+  RECURRA_CHECK(kBFloat16, CUDA_R_16BF);
+  RECURRA_CHECK(kCompute32, CUBLAS_COMPUTE_32F);
+  RECURRA_CHECK(kCompute64, CUBLAS_COMPUTE_64F);
+  RECURRA_CHECK(kComputeTf32, CUBLAS_COMPUTE_32F_FAST_TF32);
+  RECURRA_CHECK(kTransposeA, CUBLASLT_MATMUL_DESC_TRANSA);
+  RECURRA_CHECK(kTransposeB, CUBLASLT_MATMUL_DESC_TRANSB);
+  RECURRA_CHECK(kAsItLies, CUBLAS_OP_N);
+  RECURRA_CHECK(kTransposed, CUBLAS_OP_T);
+  RECURRA_CHECK(kPreferWorkspaceBytes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+  RECURRA_CHECK(kPreferReductions, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+  RECURRA_CHECK(kPreferAlignmentA, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+  RECURRA_CHECK(kPreferAlignmentB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+  RECURRA_CHECK(kPreferAlignmentC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
+  RECURRA_CHECK(kPreferAlignmentD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+  RECURRA_CHECK(kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+}
+
+TEST(Declarations, StructuresMatchTheToolkit) {
+  RECURRA_CHECK(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  RECURRA_CHECK(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value.clusterDim.x));
+  RECURRA_CHECK(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  RECURRA_CHECK(offsetof(LaunchConfig, grid), offsetof(CUlaunchConfig, gridDimX));
+  RECURRA_CHECK(offsetof(LaunchConfig, block), offsetof(CUlaunchConfig, blockDimX));
+  RECURRA_CHECK(offsetof(LaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes));
+  RECURRA_CHECK(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  RECURRA_CHECK(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
+  RECURRA_CHECK(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+  RECURRA_CHECK(sizeof(Algorithm), sizeof(cublasLtMatmulAlgo_t));
+  RECURRA_CHECK(sizeof(Heuristic), sizeof(cublasLtMatmulHeuristicResult_t));
+  RECURRA_CHECK(offsetof(Heuristic, workspace_bytes), offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
+  RECURRA_CHECK(offsetof(Heuristic, state), offsetof(cublasLtMatmulHeuristicResult_t, state));
+}
+
+}  // namespace
+}  // namespace recurra::gpu::cuda
+
+#else
+
+TEST(Declarations, MatchTheToolkit) { GTEST_SKIP() << "needs the CUDA toolkit's headers"; }
+
+#endif
