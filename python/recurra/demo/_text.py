@@ -1,5 +1,6 @@
 """The text to learn from, as numbers."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +25,7 @@ class Corpus:
 def load_corpus(path: Path | None) -> Corpus:
     """The start of a file, or by default the help texts that come with Python."""
     if path is None:
-        from pydoc_data.topics import topics
-
-        name, text = "Python's built-in help", "\n".join(topics.values())
+        name, text = "Python's built-in help", _python_help()
     else:
         name, text = str(path), _read(path)
     kept = text[:MOST_CHARACTERS]
@@ -34,6 +33,13 @@ def load_corpus(path: Path | None) -> Corpus:
     numbers = {character: number for number, character in enumerate(alphabet)}
     symbols = [numbers.get(character, len(alphabet)) for character in kept]
     return Corpus(name, alphabet, symbols, cut_short=len(text) > len(kept))
+
+
+def _python_help() -> str:
+    """Without its indentation and its tables' rules, which a small model would repeat for ever."""
+    from pydoc_data.topics import topics
+
+    return " ".join(re.sub(r"[-=+*~]{4,}|\|", " ", " ".join(topics.values())).split())
 
 
 def _read(path: Path) -> str:

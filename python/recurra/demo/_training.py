@@ -22,7 +22,7 @@ class Schedule:
     length: int
     rounds: int = 50
     steps_per_round: int = 10
-    seconds: float = 30  # a slow machine gets fewer rounds, rather than a long wait
+    seconds: float = 25  # a slow machine gets fewer rounds, rather than a long wait
 
 
 SCHEDULES = {"cuda": Schedule(batch=64, length=256), "cpu": Schedule(batch=16, length=64)}
@@ -73,12 +73,12 @@ class Trainer:
 
     @torch.no_grad()
     def sample(self, first: int, count: int, temperature: float = 0.6) -> list[int]:
-        """Symbols that the model writes after `first`, never the last, which is no one character."""
+        """`first`, and what the model writes after it; never the symbol that stands for rare characters."""
         written, state = [torch.tensor([[first]], device=self._device)], None
         for _ in range(count):
             logits, state = self.model(written[-1], state)
             written.append(torch.multinomial((logits[0, :, :-1] / temperature).softmax(-1), 1))
-        return torch.cat(written[1:]).flatten().tolist()
+        return torch.cat(written).flatten().tolist()
 
     def _step(self, batch: Tensor) -> Tensor:
         logits, _ = self.model(batch[:-1])
