@@ -6,6 +6,7 @@ recurra_add_test(gpu_runtime_test
     cuda/compiler_test.cpp
     cuda/declarations_test.cpp
     cuda/loader_test.cpp
+    devices_test.cpp
     emulator_test.cpp
     kernel_cache_test.cpp
     launch_test.cpp
