@@ -60,6 +60,11 @@ def tf32(enabled):
             torch._C._set_fp32_precision_setter(*switch, value)
 
 
+def reseed(seed, device="cpu"):
+    """torch.manual_seed for one device, which is a hundred times quicker."""
+    (torch.cuda if device == "cuda" else torch.default_generator).manual_seed(seed)
+
+
 def make_layer(cell, *args, nn=recurra.nn, **kwargs):
     if cell in ("tanh", "relu"):
         return nn.RNN(*args, nonlinearity=cell, **kwargs)
@@ -168,7 +173,7 @@ class Data:
     """A case's tensors: on the CPU, in float64, time-major and padded. `given` holds the loss's gradients."""
 
     def __init__(self, case, adjust=None):
-        torch.manual_seed(case.seed)
+        reseed(case.seed)
         steps, batch, count = case.steps, case.batch, case.layers * case.directions
         width = case.projection or case.hidden
         self.weights = dict(case.layer(dtype=torch.float64).state_dict())

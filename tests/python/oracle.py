@@ -4,7 +4,7 @@ import contextlib
 import math
 
 import torch
-from cases import CLIP, Data, flatten, tf32
+from cases import CLIP, Data, flatten, reseed, tf32
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -102,7 +102,7 @@ def run_layer(case, data, device, dtype, nn=recurra.nn, training=True):
     states = [state.squeeze(1) if unbatched else state for name, state in inputs.items() if name != "x"]
     hx = None if not states else tuple(states) if case.cell == "lstm" else states[0]
 
-    torch.manual_seed(case.seed)
+    reseed(case.seed, device)
     with torch.set_grad_enabled(training):
         y, final, *cells = layer(layout.to_layer(inputs["x"]), hx, **options)
     final = [state.unsqueeze(1) if unbatched else state for state in flatten(final)]
@@ -159,7 +159,7 @@ def run_loop(case, data, device, dtype, mask):
 
 
 def _mask_of(case, data, device):
-    torch.manual_seed(case.seed)
+    reseed(case.seed, device)
     shape = data.given["y"].shape
     if not case.layout.startswith("packed"):
         return dropout_mask(shape[0] * shape[1], shape[2], case.dropout, device).view(shape)

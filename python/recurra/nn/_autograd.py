@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from recurra.nn import _engine, _formulas, _vmap
 from recurra.nn._call import Call, Operands, Tensors
+from recurra.nn._tracers import outside_dynamo
 
 
 def run(call: Call, operands: Operands) -> Tensors:
@@ -34,6 +35,7 @@ def _has_tangent(operands: Operands) -> bool:
     return any(operand is not None and forward_ad.unpack_dual(operand).tangent is not None for operand in operands)
 
 
+@outside_dynamo
 def _pull_back(ctx: Any, gradients: Tensors, differentiable: bool) -> Tensors:
     """The backward of a forward whose context saved y, the reserve and the operands."""
     y, reserve, *operands = ctx.saved_tensors
@@ -108,6 +110,7 @@ class _Backward(torch.autograd.Function):
         ctx.save_for_backward(*inputs[4:])
 
     @staticmethod
+    @outside_dynamo
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
         def first_order(tensors: Operands) -> Tensors:
             return _formulas.backward(ctx.call, ctx.needs, tensors[:4], tensors[4:])

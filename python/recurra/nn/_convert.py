@@ -40,13 +40,15 @@ def _original_class(cls: type) -> Any:
     return _STOCK.get(cls) or vars(cls).get("_recurra_original")
 
 
-def _change_class(layer: torch.nn.Module, change: Callable[[type], type]) -> None:
+def _change_class(layer: torch.nn.RNNBase, change: Callable[[type], type]) -> None:
     cls = type(layer)
     if parametrize.is_parametrized(layer):
         # PyTorch keeps parametrizations in a class of their own, whose only base it returns to on their removal.
         layer.__class__ = type(cls.__name__, (change(cls.__bases__[0]),), dict(vars(cls)))
     else:
         layer.__class__ = change(cls)
+    with torch.no_grad():
+        layer._init_flat_weights()
 
 
 def _modules_of(model: object) -> list[tuple[str, torch.nn.Module]]:
@@ -58,7 +60,7 @@ def _modules_of(model: object) -> list[tuple[str, torch.nn.Module]]:
 def accelerate(model: Model) -> Model:
     """Move every torch.nn.LSTM, GRU and RNN in `model`, subclasses included, to Recurra, in place. Returns `model`."""
     for _, layer in _modules_of(model):
-        if isinstance(layer, tuple(_OURS)) and not isinstance(layer, _Layer):
+        if isinstance(layer, (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)) and not isinstance(layer, _Layer):
             if any(hasattr(layer, option) for option in _OPTIONS):
                 vars(layer)[FOREIGN_OPTIONS] = True
             _change_class(layer, _accelerated_class)
@@ -88,5 +90,4 @@ def restore(model: Model) -> Model:
         if not vars(layer).pop(FOREIGN_OPTIONS, False):
             for option in _OPTIONS:
                 vars(layer).pop(option, None)
-        layer._init_flat_weights()
     return model

@@ -2,10 +2,9 @@
 
 import functools
 import math
-import sys
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,20 +12,7 @@ from torch import Tensor
 from recurra import _core
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 DATA_TYPES = {getattr(torch, kind.name): kind for kind in _core.DataType}
-
-
-def outside_dynamo(function: Function) -> Function:
-    """Keep torch.compile out of a function: it would free a tensor of which only the address is still used."""
-    disabled = torch._disable_dynamo(function)  # imports Dynamo at its first call, which takes seconds
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        return disabled(*arguments) if "torch._dynamo" in sys.modules else function(*arguments)
-
-    return cast(Function, call)
 
 
 class Planned:
@@ -140,7 +126,6 @@ def forward(call: Call, operands: Operands, training: bool) -> tuple[Any, ...]:
     return y, hn, cn, cells, reserve
 
 
-@outside_dynamo
 def backward(
     call: Call, needs: Sequence[bool], y: Tensor | None, reserve: Tensor | None, gradients: Tensors, operands: Operands
 ) -> Tensors:

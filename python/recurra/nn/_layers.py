@@ -11,24 +11,14 @@ from torch.nn.utils.rnn import PackedSequence
 from recurra.nn import _autograd
 from recurra.nn._arguments import direction_of, options_of, permute_states, prepare
 from recurra.nn._call import KEY
-from recurra.nn._engine import outside_dynamo
+from recurra.nn._tracers import is_recorded, outside_dynamo
 
 Lengths = Tensor | Sequence[int]
 
 
-def _is_recorded() -> bool:
-    """Whether a tracer is at work. It would record our allocations and miss the computation."""
-    if torch._C._is_tracing() or torch.compiler.is_exporting():
-        return True
-    keys = torch._C._TorchDispatchModeKey
-    return torch._C._len_torch_dispatch_stack() > 0 and any(
-        torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE)
-    )
-
-
 @outside_dynamo
 def _run(layer: torch.nn.RNNBase, source: Any, hx: Any, lengths: Any, resets: Any, cell_states: bool) -> Any:
-    if _is_recorded():
+    if is_recorded():
         raise NotImplementedError("Recurra's layers cannot be traced or exported; call recurra.restore(model) first")
     call, operands = prepare(layer, source, hx, lengths, resets, cell_states)
     if call.settings.dropout:
@@ -99,7 +89,7 @@ class _Layer(torch.nn.RNNBase):
         return super().extra_repr() + options
 
 
-class LSTM(_Layer, torch.nn.LSTM):  # type: ignore[misc]
+class LSTM(_Layer, torch.nn.LSTM):
     """torch.nn.LSTM on Recurra's engine, with two more keywords.
 
     `reverse=True` runs a one-way layer backward in time. `cell_clip` bounds the magnitude of the cell state.
@@ -135,13 +125,13 @@ class LSTM(_Layer, torch.nn.LSTM):  # type: ignore[misc]
         return _run(self, input, hx, lengths, resets, cell_states)
 
 
-class GRU(_Layer, torch.nn.GRU):  # type: ignore[misc]
+class GRU(_Layer, torch.nn.GRU):
     """torch.nn.GRU on Recurra's engine. `reverse=True` runs a one-way layer backward in time."""
 
     __module__ = "recurra.nn"
 
 
-class RNN(_Layer, torch.nn.RNN):  # type: ignore[misc]
+class RNN(_Layer, torch.nn.RNN):
     """torch.nn.RNN on Recurra's engine. `reverse=True` runs a one-way layer backward in time."""
 
     __module__ = "recurra.nn"

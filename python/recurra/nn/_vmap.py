@@ -29,7 +29,7 @@ def fold_call(call: Call, size: int) -> Call:
 
 
 def fold(tensors: Operands, axes: Axes, size: int, sequence_axis: int = -2) -> list[Any]:
-    folded = []
+    folded: list[Any] = []
     for tensor, axis in zip(tensors, axes, strict=True):
         if tensor is None:
             folded.append(None)

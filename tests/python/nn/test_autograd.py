@@ -1,6 +1,6 @@
 import pytest
 import torch
-from cases import HIDDEN, assert_identical, every_cell, flatten, make_layer, tf32
+from cases import HIDDEN, assert_identical, every_cell, flatten, make_layer, reseed, tf32
 from oracle import assert_near, floor_of
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import functional_call, grad, hessian, jacrev, jvp, vjp, vmap
@@ -47,7 +47,7 @@ def as_function(variant, device):
         states, weights = others[: -len(names)], dict(zip(names, others[-len(names) :], strict=True))
         source = PackedSequence(x, *packing) if "packed" in extras else x
         if layer.dropout:
-            torch.manual_seed(1)
+            reseed(1, device)
         return tuple(
             flatten(functional_call(layer, weights, (source, states if cell == "lstm" else states[0]), options))
         )

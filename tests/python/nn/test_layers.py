@@ -206,13 +206,19 @@ def test_torch_compile_goes_around_the_layer_and_gives_the_same_results(device):
     assert not any("empty" in code for code in graphs)
 
 
+TRACERS = {
+    "jit.trace": getattr(torch.jit, "trace", None),
+    "export": torch.export.export,
+    "make_fx": lambda network, inputs: make_fx(network)(*inputs),
+}
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize(
-    "record",
-    [torch.jit.trace, torch.export.export, lambda network, inputs: make_fx(network)(*inputs)],
-    ids=["trace", "export", "make_fx"],
-)
-def test_tracers_are_refused_with_the_cure(record):
+@pytest.mark.parametrize("name", TRACERS)
+def test_tracers_are_refused_with_the_cure(name):
+    record = TRACERS[name]
+    if record is None:
+        pytest.skip(f"this PyTorch has no {name}")
     network, inputs = Network(), (torch.randn(7, 3, 4),)
     with pytest.raises(NotImplementedError, match=r"recurra\.restore"):
         record(network, inputs)
