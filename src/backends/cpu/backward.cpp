@@ -197,7 +197,7 @@ class Backward<Real>::Member {
       Range{0, walk.slots()}.for_each_piece(bench_.kRows, [&](Range slots) {
         weights_.input.multiply({buffers_.d_input.from(slots.first, 0), slots.size(), {}, bench_.tile}, features);
         for (Index i = 0; i < slots.size(); ++i) {
-          dx_.from(0, features.first).store(walk.rows()[slots.first + i], {0, features.size()}, bench_.tile[i]);
+          dx_.store_from_start(walk.rows()[slots.first + i], features, bench_.tile[i]);
         }
       });
     });

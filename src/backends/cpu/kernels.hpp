@@ -85,7 +85,7 @@ struct Kernels {
   void (*multiply)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
   void (*forward)(const CellRange<Real>& range, const CellForward<Real>& operands);
   void (*backward)(const CellRange<Real>& range, const CellBackward<Real>& operands);
-  void (*add_to_totals)(Rows<const Real> from, Index rows, Index width, Rows<double> totals);
+  void (*add_rows)(Rows<const Real> from, Index rows, Index width, double* totals);
 };
 
 struct InstructionSet {

@@ -40,8 +40,13 @@ class Tensor {
   }
 
   void store(Index row, Range columns, const Real* values) const {
+    store_from_start(row, columns, values + columns.first);
+  }
+
+  // For `values` that hold these columns alone.
+  void store_from_start(Index row, Range columns, const Real* values) const {
     if (present()) {
-      format_->store(values + columns.first, columns.size(), at(row, columns.first));
+      format_->store(values, columns.size(), at(row, columns.first));
     }
   }
 

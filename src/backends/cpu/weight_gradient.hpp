@@ -10,17 +10,17 @@ namespace recurra::cpu {
 // A thread's own room for a piece of a large product.
 template <class Real>
 struct Workbench {
-  static constexpr Index kRows = 96;
-  static constexpr Index kColumns = 12;
+  static constexpr Index kRows = 48;
+  static constexpr Index kColumns = 24;
 
   Workbench(Region& region, const Layer<Real>& layer)
       : width(kColumns * layer.kernels.lanes),
-        columns(region.rows<Real>(kColumns, layer.chunk * layer.kernels.lanes)),
+        left(region.rows<Real>(kRows, layer.chunk)),
         tile(region.rows<Real>(kRows, width)) {}
 
   Index width;
-  Rows<Real> columns;  // kColumns of them, a chunk deep
-  Rows<Real> tile;     // [kRows, width]
+  Rows<Real> left;  // [kRows, slots]
+  Rows<Real> tile;  // [kRows, width]
 };
 
 // One job's part of the gradients of W and b in `output = input * transpose(W) + b`. Chunks are added up in double
@@ -32,8 +32,12 @@ class WeightGradient {
       : layer_(layer),
         inputs_(inputs),
         outputs_(outputs),
-        transposed_(region.rows<Real>(inputs, layer.chunk)),
-        totals_(region.rows<double>(inputs + 1, outputs)) {}
+        // A padded batch may have no chunk at all, and then nothing would write the zeros.
+        direct_(layer.split.slices == 1 && layer.problem.batch <= layer.group && layer.problem.rows <= layer.chunk &&
+                layer.problem.batch_kind != BatchKind::padded),
+        packed_(region.rows<Real>(divide_up(inputs, lanes()), layer.chunk * lanes())),
+        totals_(region.rows<double>(direct_ ? 0 : outputs, inputs)),
+        bias_totals_(region.rows<double>(1, outputs).data) {}
 
   // Says where the results will go. Nothing is computed for a null one.
   void aim(void* weights, void* bias) {
@@ -43,8 +47,10 @@ class WeightGradient {
   [[nodiscard]] bool needs_inputs() const { return weights_ != nullptr; }
 
   void clear_totals(const Job& job) const {
-    for (Index i = needs_inputs() ? 0 : inputs_; i <= inputs_; ++i) {
-      clear(totals_[i], job.share(outputs_, lanes()));
+    const Range outputs = job.share(outputs_, lanes());
+    clear(bias_totals_, outputs);
+    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
+      clear(totals_[row], {0, inputs_});
     }
   }
 
@@ -52,24 +58,23 @@ class WeightGradient {
   void take_inputs(const Job& job, Rows<const Real> inputs, Index slots) const {
     if (needs_inputs()) {
       const Range range = job.share(inputs_, lanes());
-      layer_.kernels.native.transpose({inputs[0] + range.first, inputs.stride, slots, range.size()},
-                                      transposed_.from(range.first, 0));
+      layer_.kernels.native.pack({inputs[0] + range.first, inputs.stride, slots, range.size()}, columns(range));
     }
   }
 
   void add_chunk(const Job& job, Rows<const Real> d_outputs, Index slots, const Workbench<Real>& bench) const {
     const Kernels<Real>& kernels = layer_.kernels;
-    job.share(outputs_, lanes()).for_each_piece(bench.width, [&](Range outputs) {
+    job.share(outputs_, lanes()).for_each_piece(bench.kRows, [&](Range outputs) {
       const Rows<const Real> strip = d_outputs.from(0, outputs.first);
       if (bias_ != nullptr) {
-        kernels.add_to_totals(strip, slots, outputs.size(), {totals_[inputs_] + outputs.first, 0});
+        kernels.add_rows(strip, slots, outputs.size(), bias_totals_ + outputs.first);
       }
       if (needs_inputs()) {
-        kernels.native.pack({strip.data, strip.stride, slots, outputs.size()}, bench.columns);
-        Range{0, inputs_}.for_each_piece(bench.kRows, [&](Range inputs) {
-          kernels.multiply({transposed_.from(inputs.first, 0), inputs.size(), {}, bench.tile}, bench.columns,
-                           divide_up(outputs.size(), lanes()), slots);
-          kernels.add_to_totals(bench.tile, inputs.size(), outputs.size(), totals_.from(inputs.first, outputs.first));
+        kernels.native.transpose({strip.data, strip.stride, slots, outputs.size()}, bench.left);
+        Range{0, inputs_}.for_each_piece(bench.width, [&](Range inputs) {
+          kernels.multiply({bench.left, outputs.size(), {}, bench.tile}, columns(inputs),
+                           divide_up(inputs.size(), lanes()), slots);
+          keep_tile(bench.tile, outputs, inputs);
         });
       }
     });
@@ -77,44 +82,51 @@ class WeightGradient {
 
   // Adds another job's totals to these. Each thread of a direction merges, and then stores, its own outputs.
   void merge(const Job& job, const WeightGradient& other) const {
+    const auto add = [](const double* from, Range range, double* to) {
+      std::transform(from + range.first, from + range.last, to + range.first, to + range.first, std::plus{});
+    };
     const Range outputs = job.common_share(outputs_, lanes());
-    for (Index i = needs_inputs() ? 0 : inputs_; i <= inputs_; ++i) {
-      std::transform(totals_[i] + outputs.first, totals_[i] + outputs.last, other.totals_[i] + outputs.first,
-                     totals_[i] + outputs.first, std::plus{});
+    add(other.bias_totals_, outputs, bias_totals_);
+    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
+      add(other.totals_[row], {0, inputs_}, totals_[row]);
     }
   }
 
   void store(const Job& job, const Workbench<Real>& bench) const {
-    // Whole cache lines of totals are read, and both squares fit the tile.
-    constexpr Index side = 16;
-    const Rows<Real> rounded = bench.tile;
-    const Rows<Real> turned = bench.tile.from(side, 0);
-    const auto round = [&](Range inputs, Range outputs) {
-      for (Index i = 0; i < inputs.size(); ++i) {
-        std::copy_n(totals_[inputs.first + i] + outputs.first, outputs.size(), rounded[i]);
-      }
-    };
-    job.common_share(outputs_, lanes()).for_each_piece(std::min(bench.width, 4 * side), [&](Range outputs) {
-      round({inputs_, inputs_ + 1}, outputs);
-      layer_.matrix(bias_, 0).from(0, outputs.first).store(0, {0, outputs.size()}, rounded[0]);
-      Range{0, needs_inputs() ? inputs_ : 0}.for_each_piece(side, [&](Range inputs) {
-        round(inputs, outputs);
-        layer_.kernels.native.transpose({rounded.data, rounded.stride, inputs.size(), outputs.size()}, turned);
-        const Destination<Real> corner = layer_.matrix(weights_, inputs_).from(outputs.first, inputs.first);
-        for (Index j = 0; j < outputs.size(); ++j) {
-          corner.store(j, {0, inputs.size()}, turned[j]);
-        }
+    const auto round = [&](const double* totals, Range range, const Destination<Real>& result) {
+      range.for_each_piece(bench.width, [&](Range piece) {
+        std::copy_n(totals + piece.first, piece.size(), bench.tile[0]);
+        result.store_from_start(0, piece, bench.tile[0]);
       });
-    });
+    };
+    const Range outputs = job.common_share(outputs_, lanes());
+    round(bias_totals_, outputs, layer_.matrix(bias_, outputs_));
+    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
+      round(totals_[row], {0, inputs_}, layer_.matrix(weights_, inputs_).from(row, 0));
+    }
   }
 
  private:
   [[nodiscard]] Index lanes() const { return layer_.kernels.lanes; }
+  [[nodiscard]] Rows<Real> columns(Range inputs) const { return packed_.from(inputs.first / lanes(), 0); }
+  [[nodiscard]] Range rows_of_totals(Range outputs) const { return needs_inputs() && !direct_ ? outputs : Range{}; }
+
+  void keep_tile(Rows<const Real> tile, Range outputs, Range inputs) const {
+    for (Index i = 0; i < outputs.size(); ++i) {
+      if (direct_) {
+        layer_.matrix(weights_, inputs_).store_from_start(outputs.first + i, inputs, tile[i]);
+      } else {
+        layer_.kernels.add_rows(tile.from(i, 0), 1, inputs.size(), totals_[outputs.first + i] + inputs.first);
+      }
+    }
+  }
 
   const Layer<Real>& layer_;
   Index inputs_, outputs_;
-  Rows<Real> transposed_;  // [inputs, slots]
-  Rows<double> totals_;    // [inputs, outputs], then the bias
+  bool direct_;  // the call is one chunk, whose product is the gradient
+  Rows<Real> packed_;
+  Rows<double> totals_;  // [outputs, inputs]
+  double* bias_totals_;
   void* weights_ = nullptr;
   void* bias_ = nullptr;
 };

@@ -7,10 +7,10 @@
 // starts at the range.
 namespace recurra::cpu {
 
-// Packing costs about as much as it saves over this many rows.
-constexpr Index kMaxRowsInPlace = 16;
-
-inline bool reads_weights_in_place(const Problem& problem) { return problem.rows <= kMaxRowsInPlace; }
+// Packing costs about as much as it saves over this many rows. In place, 16-bit weights are converted for every row.
+inline bool reads_weights_in_place(const Problem& problem) {
+  return problem.rows <= (size_of(problem.type) == 2 ? 2 : 16);
+}
 
 // For left * transpose(W) + bias, where W is [gates * units, depth]. The result has a vector of units for each gate in
 // turn, and then the next vector of units, so that any range of units has all that its cells need.

@@ -29,7 +29,8 @@ TEST_P(CpuOptions, ShortCallsAgreeWithTheWeightsReadInPlace) {
                                .hidden = 37,
                                .projection = cell == CellKind::lstm ? 21 : 0,
                                .layers = 2};
-      EXPECT_TRUE(agrees(trained(problem), Batch::dense(2, 2), {.misaligned = true}));
+      EXPECT_TRUE(agrees(trained(problem), Batch::dense(2, 1), {.misaligned = true}));
+      EXPECT_TRUE(agrees(trained(problem), Batch::dense(1, 2)));
     }
   }
 }

@@ -97,12 +97,17 @@ class PackedProduct {
 };
 
 template <class S>
-void add_to_totals(Rows<const typename S::Real> from, Index rows, Index width, Rows<double> totals) {
-  for (Index row = 0; row < rows; ++row) {
-    const auto* __restrict values = from[row];
-    double* __restrict sums = totals[row];
+void add_rows(Rows<const typename S::Real> from, Index rows, Index width, double* __restrict totals) {
+  Index row = 0;
+  // Four at a time, since widening costs more than adding.
+  for (; row + 4 <= rows; row += 4) {
     for (Index i = 0; i < width; ++i) {
-      sums[i] += values[i];
+      totals[i] += (from[row][i] + from[row + 1][i]) + (from[row + 2][i] + from[row + 3][i]);
+    }
+  }
+  for (; row < rows; ++row) {
+    for (Index i = 0; i < width; ++i) {
+      totals[i] += from[row][i];
     }
   }
 }

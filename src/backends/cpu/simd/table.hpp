@@ -29,7 +29,7 @@ Kernels<typename S::Real> kernels_of(CellKind cell, DataType type) {
                                      .multiply = &PackedProduct<S>::multiply,
                                      .forward = &Steps<S, Cell>::forward,
                                      .backward = &Steps<S, Cell>::backward,
-                                     .add_to_totals = &add_to_totals<S>};
+                                     .add_rows = &add_rows<S>};
   });
 }
 
