@@ -1,0 +1,82 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cerrno>
+
+#include "support/host_call.hpp"
+
+namespace {
+
+std::atomic<int> allocations = 0;
+
+void* counted(void* memory) {
+  ++allocations;
+  return memory;
+}
+
+}  // namespace
+
+// glibc lets a program replace its allocator, which operator new also calls.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
+#pragma GCC visibility push(default)
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t count, std::size_t bytes);
+void* __libc_realloc(void* memory, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) noexcept { return counted(__libc_malloc(bytes)); }
+void* calloc(std::size_t count, std::size_t bytes) noexcept { return counted(__libc_calloc(count, bytes)); }
+void* realloc(void* memory, std::size_t bytes) noexcept { return counted(__libc_realloc(memory, bytes)); }
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
+  return counted(__libc_memalign(alignment, bytes));
+}
+int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
+  *memory = aligned_alloc(alignment, bytes);
+  return *memory != nullptr ? 0 : ENOMEM;
+}
+}
+#pragma GCC visibility pop
+// NOLINTEND(bugprone-reserved-identifier, readability-*)
+
+namespace recurra::test {
+namespace {
+
+void expect_no_allocation(const Problem& problem, const Batch& batch) {
+  const int before_planning = allocations;
+  const Plan plan(with_batch(problem, batch));
+  ASSERT_GT(allocations, before_planning) << "allocations are not being counted";
+
+  const Options options{.resets = 0.1, .cell_states = true};
+  const HostCall call(plan, batch, random_operands(problem, batch, options), options);
+  const int before = allocations;
+  plan.forward(call.forward_place, call.inputs, call.outputs);
+  if (problem.training) {
+    plan.backward(call.backward_place, call.inputs, call.gradients);
+  }
+  const int made = allocations - before;
+  EXPECT_EQ(made, 0) << describe(plan.problem());
+}
+
+TEST(Plan, RunningOnOneThreadNeverAllocatesEvenTheFirstTime) {
+  for (const DataType type : {DataType::float32, DataType::bfloat16}) {
+    for (const BatchKind kind : {BatchKind::dense, BatchKind::packed, BatchKind::padded}) {
+      for (const Index steps : {1, 40}) {
+        for (const bool training : {false, true}) {
+          expect_no_allocation({.type = type,
+                                .input = 7,
+                                .hidden = 33,
+                                .projection = 9,
+                                .layers = 3,
+                                .direction = Direction::both,
+                                .dropout = 0.2,
+                                .training = training},
+                               random_batch(kind, steps, 5));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace recurra::test
