@@ -6,6 +6,7 @@
 #   make build              the Python module, in place, for PYTHONPATH=python
 #   make lint, make format  check and mend the style; lint also runs mypy and clang-tidy
 #   make sanitize           the C++ tests of the host code under ASan and UBSan
+#   make sanitize-gpu       every GPU kernel under compute-sanitizer's memcheck, racecheck and synccheck
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -20,7 +21,7 @@ LINT_NEEDS := $(BENCH_NEEDS) ruff mypy
 NEEDS = $(BUILD_NEEDS)
 demo: NEEDS = $(RUN_NEEDS)
 bench: NEEDS = $(BENCH_NEEDS)
-test test-python: NEEDS = $(TEST_NEEDS)
+test test-python sanitize-gpu: NEEDS = $(TEST_NEEDS)
 lint format: NEEDS = $(LINT_NEEDS)
 
 SHELL := bash
@@ -28,7 +29,7 @@ SHELL := bash
 .ONESHELL:
 .SILENT:
 .NOTPARALLEL:
-.PHONY: build demo bench test test-cpp test-python sanitize lint format clean
+.PHONY: build demo bench test test-cpp test-python sanitize sanitize-gpu lint format clean
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -52,9 +53,9 @@ cmake -S . -B $(1) --log-level=WARNING -DPython_EXECUTABLE="$$python" $(2) $(CMA
 endef
 
 # Tests make a stuck kernel trap, and leave the user's kernel cache alone.
-test-cpp test-python sanitize: export RECURRA_KERNEL_DEADLINE ?= 1
-test-cpp test-python sanitize: export RECURRA_CACHE_DIR ?= $(CURDIR)/build/kernels
-test-cpp test-python sanitize: export OMP_WAIT_POLICY ?= passive
+test-cpp test-python sanitize sanitize-gpu: export RECURRA_KERNEL_DEADLINE ?= 1
+test-cpp test-python sanitize sanitize-gpu: export RECURRA_CACHE_DIR ?= $(CURDIR)/build/kernels
+test-cpp test-python sanitize sanitize-gpu: export OMP_WAIT_POLICY ?= passive
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each worker loads its own PyTorch and its own GPU context, so a few cores do better without.
 WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 8 ? 8 : $(JOBS) )))
@@ -88,6 +89,17 @@ sanitize:
 	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')
 	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test stack_test api_test
 	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|stack|api)_test$$' $(ARGS)
+
+# The first run fills the kernel cache. PyTorch's own cache of memory would hide an overrun from memcheck.
+TOOLS ?= memcheck racecheck synccheck
+EVERY_KERNEL = -m pytest -q -m 'gpu and sanitize' tests/python/nn/test_every_kernel.py $(ARGS)
+sanitize-gpu: build
+	$(find_python)
+	export PYTORCH_NO_CUDA_MEMORY_CACHING=1
+	"$$python" $(EVERY_KERNEL) -n $(WORKERS)
+	for tool in $(TOOLS); do
+	  compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=recurra_ "$$python" $(EVERY_KERNEL)
+	done
 
 lint:
 	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)

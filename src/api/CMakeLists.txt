@@ -1,0 +1,14 @@
+# Apart from the shared library, so that tests can link the same code to a stand-in for the GPU.
+add_library(recurra_api OBJECT recurra.cpp translate.cpp)
+target_include_directories(recurra_api PUBLIC "${PROJECT_SOURCE_DIR}/include")
+target_compile_definitions(recurra_api PRIVATE RECURRA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(recurra_api PUBLIC recurra_stack)
+
+add_library(recurra SHARED)
+add_library(recurra::recurra ALIAS recurra)
+target_include_directories(recurra INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(recurra PRIVATE recurra_api recurra_cuda)
+# Hidden visibility alone would still export the standard library's template instances.
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_options(recurra PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(recurra PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS "${exports}")
