@@ -162,10 +162,12 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 
 def _checked_weights(layer: torch.nn.RNNBase, settings: Settings, x: Tensor, autocast: torch.dtype | None) -> list[Any]:
     dtype, device = x.dtype, x.device
+    attributes, parameters = layer.__dict__, layer._parameters
     weights = []
     for name, shape in zip(layer._flat_weights_names, _weight_shapes(settings), strict=True):
         # By name, and once: parametrizations, pruning and weight drop put a new tensor there for each call.
-        weight: Any = getattr(layer, name)
+        # getattr alone would do, but it reaches a parameter only after a slow miss.
+        weight: Any = parameters[name] if name in parameters and name not in attributes else getattr(layer, name)
         if autocast is not None:
             weight = _cast(weight, autocast)
         if weight is None or weight.dtype is not dtype or weight.shape != shape or weight.device != device:

@@ -95,7 +95,14 @@ def _contiguous(tensors: Sequence[Tensor | None]) -> list[Any]:
 
 
 def _addresses(tensors: Sequence[Tensor | None]) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+    return [0 if tensor is None else tensor.data_ptr() or _null(tensor) for tensor in tensors]
+
+
+def _null(tensor: Tensor) -> int:
+    """The engine would read a state or a gradient at address zero as zeros."""
+    if tensor.numel() > 0 and not tensor._is_zerotensor():
+        raise TypeError(f"a {type(tensor).__name__} has no memory of its own; give Recurra's layers plain tensors")
+    return 0
 
 
 def forward(call: Call, operands: Operands, training: bool) -> tuple[Any, ...]:
@@ -103,10 +110,10 @@ def forward(call: Call, operands: Operands, training: bool) -> tuple[Any, ...]:
     operands = _contiguous(operands)
     x = operands[0]
     planned, batch = plan(call, x, operands[3], training)
-    y = x.new_empty(planned.y_shape)
-    hn = x.new_empty(planned.h_shape)
-    cn = None if planned.c_shape is None else x.new_empty(planned.c_shape)
-    cells = x.new_empty(planned.cells_shape) if call.cell_states else None
+    y = x.new_empty(*planned.y_shape)
+    hn = x.new_empty(*planned.h_shape)
+    cn = None if planned.c_shape is None else x.new_empty(*planned.c_shape)
+    cells = x.new_empty(*planned.cells_shape) if call.cell_states else None
     reserve = x.new_empty(planned.reserve_bytes, dtype=torch.uint8) if training else None
     if planned.plan is not None:
         workspace = x.new_empty(planned.forward_elements) if planned.forward_elements else None

@@ -3,7 +3,6 @@
 This is the one other copy of src/math: the cells, and the dropout mask.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,11 +53,7 @@ class _Grid:
             sequences = torch.arange(packed.size, device="cpu")
             live = sequences < offsets.diff()[:, None]
             self.rows = torch.where(live, offsets[:-1, None] + sequences, 0).to(x.device)
-            places = (
-                range(step * packed.size, step * packed.size + end - start)
-                for step, (start, end) in enumerate(itertools.pairwise(packed.offsets()))
-            )
-            self.places = torch.tensor(list(itertools.chain.from_iterable(places)), device=x.device)
+            self.places = live.flatten().nonzero()[:, 0].to(x.device)
             live = live.to(x.device)
         elif lengths is not None:
             live = torch.arange(len(x), device=x.device)[:, None] < lengths.to(x.device)
@@ -130,10 +125,11 @@ def forward(call: Call, operands: Operands) -> Tensors:
 
 
 def _check_batch(x: Tensor, lengths: Tensor | None) -> None:
-    """Have the engine refuse what it would have refused. Lengths that vmap maps over cannot be read."""
+    """Have the engine refuse what it would have refused."""
     _core.Batch.dense(x.shape[0], x.shape[1])
-    if lengths is not None and lengths.is_cpu and not torch._C._functorch.is_functorch_wrapped_tensor(lengths):
-        _core.Batch.padded(x.shape[0], lengths.tolist())
+    if lengths is not None and lengths.is_cpu:
+        with torch._C._DisableFuncTorch():
+            _core.Batch.padded(x.shape[0], torch.func.debug_unwrap(lengths).flatten().tolist())
 
 
 def pull_back(

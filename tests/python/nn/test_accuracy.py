@@ -85,6 +85,7 @@ def test_batches_of_many_tiles_meet_the_error_rule(target, cell):
 @pytest.mark.parametrize(
     "case",
     [
+        Case("lstm", "tf32", hidden=1, batch=70),  # enough sequences for the error of one unit to be more than luck
         Case("lstm", "tf32", hidden=128, batch=32),
         Case("lstm", "tf32", hidden=256, batch=16, direction="both"),
         Case("lstm", "float16", hidden=384, batch=19),
@@ -97,7 +98,7 @@ def test_batches_of_many_tiles_meet_the_error_rule(target, cell):
     ],
     ids=lambda case: f"{case.cell}-{case.precision}-{case.hidden}-{case.projection}",
 )
-def test_wide_layers_meet_the_error_rule(device, case):
+def test_narrow_and_wide_layers_meet_the_error_rule(device, case):
     check(case, device)
 
 

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.testing._internal.two_tensor import TwoTensor
 
 from recurra.nn import GRU, LSTM, RNN
 
@@ -112,3 +113,15 @@ def test_a_bad_weight_is_refused(device, spoil, error, message):
 def test_a_type_that_the_engine_lacks_is_refused_by_name():
     with pytest.raises(NotImplementedError, match="complex64"):
         GRU(3, 4, dtype=torch.complex64)(torch.randn(5, 2, 3, dtype=torch.complex64))
+
+
+def test_a_state_with_no_memory_of_its_own_is_not_taken_for_zeros():
+    h = torch.randn(1, 2, 4)
+    with pytest.raises((TypeError, RuntimeError), match=r"no memory of its own|data pointer"):
+        GRU(3, 4)(torch.randn(5, 2, 3), TwoTensor(h, h))
+
+
+def test_forward_mode_refuses_the_lengths_that_the_engine_does():
+    layer, x = GRU(3, 4), torch.randn(5, 2, 3)
+    with pytest.raises(ValueError, match=r"lengths\[1\] is 6"):
+        torch.func.jvp(lambda x: layer(x, lengths=[1, 6]), (x,), (x,))

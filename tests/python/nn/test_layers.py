@@ -33,7 +33,8 @@ def test_a_seed_gives_pytorch_s_parameters_and_checkpoints_load_both_ways(cell):
 @pytest.mark.parametrize("name", ["LSTM", "GRU", "RNN"])
 def test_pytorch_s_own_samples_pass(device, name):
     pytest.importorskip("expecttest")
-    from torch.testing._internal.common_modules import module_db
+    with torch.backends.__allow_nonbracketed_mutation():  # or the import would freeze the TF32 switch for good
+        from torch.testing._internal.common_modules import module_db
 
     info = next(info for info in module_db if info.module_cls is getattr(torch.nn, name))
     options = {} if name == "LSTM" else {"with_packed_sequence": True}
