@@ -4,7 +4,8 @@
 #   make bench [ARGS=...]   run `recurra bench`
 #   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
 #   make build              the Python module, in place, for PYTHONPATH=python
-#   make lint, make format  check and mend the style; lint also runs mypy and clang-tidy
+#   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy)
+#   make format             mend what style finds, where a tool can
 #   make sanitize           the C++ tests of the host code under ASan and UBSan
 #   make sanitize-gpu       every GPU kernel under compute-sanitizer's memcheck, racecheck and synccheck
 
@@ -22,14 +23,14 @@ NEEDS = $(BUILD_NEEDS)
 demo: NEEDS = $(RUN_NEEDS)
 bench: NEEDS = $(BENCH_NEEDS)
 test test-python sanitize-gpu: NEEDS = $(TEST_NEEDS)
-lint format: NEEDS = $(LINT_NEEDS)
+style format: NEEDS = $(LINT_NEEDS)
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
 .NOTPARALLEL:
-.PHONY: build demo bench test test-cpp test-python sanitize sanitize-gpu lint format clean
+.PHONY: build demo bench test test-cpp test-python sanitize sanitize-gpu lint style tidy format clean
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -59,7 +60,8 @@ test-cpp test-python sanitize sanitize-gpu: export OMP_WAIT_POLICY ?= passive
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each worker loads its own PyTorch and its own GPU context, so a few cores do better without.
 WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 8 ? 8 : $(JOBS) )))
-SOURCES = $(shell find include src python tests examples -regex '.*\.\(c\|h\|cpp\|hpp\|cuh\)')
+ONLY ?= include src python tests examples
+SOURCES = $(shell find $(ONLY) -regex '.*\.\(c\|h\|cpp\|hpp\|cuh\)')
 
 build:
 	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=OFF)
@@ -101,13 +103,22 @@ sanitize-gpu: build
 	  compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=recurra_ "$$python" $(EVERY_KERNEL)
 	done
 
-lint:
-	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+lint: style tidy
+
+style:
+	$(find_python)
 	clang-format --dry-run --Werror $(SOURCES)
 	"$$python" -m ruff format --check
 	"$$python" -m ruff check
 	"$$python" -m mypy
-	printf '%s\n' $(filter %.c %.cpp,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+
+# The slow half of lint. It covers the files that this processor's build compiles, and the headers that they include.
+tidy:
+	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+	flock --unlock 9
+	for file in $(filter %.c %.cpp,$(SOURCES)); do
+	  if grep -qF "/$$file\"" build/compile_commands.json; then echo "$$file"; fi
+	done | xargs -r -P $(JOBS) -n 1 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option
 
 format:
 	$(find_python)
