@@ -114,11 +114,11 @@ style:
 
 # The slow half of lint. It covers the files that this processor's build compiles, and the headers that they include.
 tidy:
-	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+	$(call configure,build/tidy,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
 	flock --unlock 9
 	for file in $(filter %.c %.cpp,$(SOURCES)); do
-	  if grep -qF "/$$file\"" build/compile_commands.json; then echo "$$file"; fi
-	done | xargs -r -P $(JOBS) -n 1 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option
+	  if grep -qF "/$$file\"" build/tidy/compile_commands.json; then echo "$$file"; fi
+	done | xargs -r -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet --extra-arg=-Wno-unknown-warning-option
 
 format:
 	$(find_python)

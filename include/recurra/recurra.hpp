@@ -9,7 +9,8 @@
 #include "recurra/recurra.h"
 
 // The inline namespace keeps these symbols apart from the engine's own, and from a later version's.
-namespace recurra::inline v1 {
+namespace recurra {
+inline namespace v1 {
 
 class Error : public std::runtime_error {
  public:
@@ -101,4 +102,5 @@ class Plan {
   detail::Owner<recurra_plan> handle_;
 };
 
-}  // namespace recurra::inline v1
+}  // namespace v1
+}  // namespace recurra
