@@ -73,12 +73,12 @@ class Backward<Real>::Member {
         reserve_(layer_.reserve_of(static_cast<const Real*>(gradients.reserve), job.direction)) {
     buffers_.aim(gradients.weights[job.direction]);
     for (const WeightGradient<Real>& gradient : buffers_.weights) {
-      gradient.clear_totals(job);
+      gradient.start(job);
     }
   }
 
-  void run(const Group& group) const {
-    const auto& [input, recurrent, projection] = buffers_.weights;
+  void run(const Group& group) {
+    auto& [input, recurrent, projection] = buffers_.weights;
     start(group);
     for (Walk walk(group, Pass::backward, layer_.chunk); walk.next_chunk();) {
       gather(group, walk);
@@ -101,6 +101,12 @@ class Backward<Real>::Member {
       input.add_chunk(job_, buffers_.d_input, walk.slots(), bench_);
       recurrent.add_chunk(job_, buffers_.d_recurrent, walk.slots(), bench_);
       projection.add_chunk(job_, buffers_.d_projected, walk.slots(), bench_);
+    }
+  }
+
+  void finish() const {
+    for (const WeightGradient<Real>& gradient : buffers_.weights) {
+      gradient.finish(job_);
     }
   }
 
@@ -235,9 +241,10 @@ void Backward<Real>::run(const Call& call, const Inputs& inputs, const Gradients
     packed.projection.pack(given.projection, job);
   };
   const auto recur = [&](const Job& job) {
-    const Member member(*this, call.scratch, job, inputs, gradients);
+    Member member(*this, call.scratch, job, inputs, gradients);
     for_each_group(inputs, static_cast<const Index*>(call.tables), job, layer_.problem.runs_reversed(job.direction),
                    [&](const Group& group) { member.run(group); });
+    member.finish();
   };
   const auto combine = [&](const Job& job) {
     store_weight_gradients(call.scratch, job, gradients.weights[job.direction]);

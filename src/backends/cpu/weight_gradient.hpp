@@ -23,8 +23,8 @@ struct Workbench {
   Rows<Real> tile;  // [kRows, width]
 };
 
-// One job's part of the gradients of W and b in `output = input * transpose(W) + b`. Chunks are added up in double
-// precision, so the error does not grow with the number of rows.
+// One job's part of the gradients of W and b in `output = input * transpose(W) + b`. Products add to sums of Real,
+// which are moved to totals in double precision now and then, so that the error does not grow with the number of rows.
 template <class Real>
 class WeightGradient {
  public:
@@ -35,8 +35,10 @@ class WeightGradient {
         // A padded batch may have no chunk at all, and then nothing would write the zeros.
         direct_(layer.split.slices == 1 && layer.problem.batch <= layer.group && layer.problem.rows <= layer.chunk &&
                 layer.problem.batch_kind != BatchKind::padded),
+        long_(divide_up(layer.problem.batch, layer.split.slices) * layer.problem.steps > kMaxRowsInSums),
         packed_(region.rows<Real>(divide_up(inputs, lanes()), layer.chunk * lanes())),
-        totals_(region.rows<double>(direct_ ? 0 : outputs, inputs)),
+        sums_(region.rows<Real>(direct_ ? 0 : outputs, inputs)),
+        totals_(region.rows<double>(long_ ? outputs : 0, inputs)),
         bias_totals_(region.rows<double>(1, outputs).data) {}
 
   // Says where the results will go. Nothing is computed for a null one.
@@ -46,11 +48,14 @@ class WeightGradient {
   }
   [[nodiscard]] bool needs_inputs() const { return weights_ != nullptr; }
 
-  void clear_totals(const Job& job) const {
+  void start(const Job& job) const {
     const Range outputs = job.share(outputs_, lanes());
     clear(bias_totals_, outputs);
-    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
-      clear(totals_[row], {0, inputs_});
+    for (auto [row, end] = summed(outputs); row < end; ++row) {
+      clear(sums_[row], {0, layer_.padded(inputs_)});
+      if (long_) {
+        clear(totals_[row], {0, inputs_});
+      }
     }
   }
 
@@ -62,71 +67,92 @@ class WeightGradient {
     }
   }
 
-  void add_chunk(const Job& job, Rows<const Real> d_outputs, Index slots, const Workbench<Real>& bench) const {
-    const Kernels<Real>& kernels = layer_.kernels;
-    job.share(outputs_, lanes()).for_each_piece(bench.kRows, [&](Range outputs) {
+  void add_chunk(const Job& job, Rows<const Real> d_outputs, Index slots, const Workbench<Real>& bench) {
+    const Range share = job.share(outputs_, lanes());
+    if (rows_in_sums_ + slots > kMaxRowsInSums) {
+      move_sums_to_totals(share);
+    }
+    rows_in_sums_ += slots;
+    share.for_each_piece(bench.kRows, [&](Range outputs) {
       const Rows<const Real> strip = d_outputs.from(0, outputs.first);
       if (bias_ != nullptr) {
-        kernels.add_rows(strip, slots, outputs.size(), bias_totals_ + outputs.first);
+        layer_.kernels.add_rows(strip, slots, outputs.size(), bias_totals_ + outputs.first);
       }
       if (needs_inputs()) {
-        kernels.native.transpose({strip.data, strip.stride, slots, outputs.size()}, bench.left);
-        Range{0, inputs_}.for_each_piece(bench.width, [&](Range inputs) {
-          kernels.multiply({bench.left, outputs.size(), {}, bench.tile}, columns(inputs),
-                           divide_up(inputs.size(), lanes()), slots);
-          keep_tile(bench.tile, outputs, inputs);
-        });
+        layer_.kernels.native.transpose({strip.data, strip.stride, slots, outputs.size()}, bench.left);
+        multiply(bench, outputs, slots);
       }
     });
   }
 
-  // Adds another job's totals to these. Each thread of a direction merges, and then stores, its own outputs.
+  // Leaves the whole of this job's part in the sums.
+  void finish(const Job& job) const {
+    for (auto [row, end] = summed(job.share(outputs_, lanes())); long_ && row < end; ++row) {
+      add(totals_[row], {0, inputs_}, sums_[row]);
+    }
+  }
+
+  // Adds another job's part to this one. Each thread of a direction merges, and then stores, its own outputs.
   void merge(const Job& job, const WeightGradient& other) const {
-    const auto add = [](const double* from, Range range, double* to) {
-      std::transform(from + range.first, from + range.last, to + range.first, to + range.first, std::plus{});
-    };
     const Range outputs = job.common_share(outputs_, lanes());
     add(other.bias_totals_, outputs, bias_totals_);
-    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
-      add(other.totals_[row], {0, inputs_}, totals_[row]);
+    for (auto [row, end] = summed(outputs); row < end; ++row) {
+      add(other.sums_[row], {0, inputs_}, sums_[row]);
     }
   }
 
   void store(const Job& job, const Workbench<Real>& bench) const {
-    const auto round = [&](const double* totals, Range range, const Destination<Real>& result) {
-      range.for_each_piece(bench.width, [&](Range piece) {
-        std::copy_n(totals + piece.first, piece.size(), bench.tile[0]);
-        result.store_from_start(0, piece, bench.tile[0]);
-      });
-    };
     const Range outputs = job.common_share(outputs_, lanes());
-    round(bias_totals_, outputs, layer_.matrix(bias_, outputs_));
-    for (auto [row, end] = rows_of_totals(outputs); row < end; ++row) {
-      round(totals_[row], {0, inputs_}, layer_.matrix(weights_, inputs_).from(row, 0));
+    outputs.for_each_piece(bench.width, [&](Range piece) {
+      std::copy_n(bias_totals_ + piece.first, piece.size(), bench.tile[0]);
+      layer_.matrix(bias_, outputs_).store_from_start(0, piece, bench.tile[0]);
+    });
+    for (auto [row, end] = summed(outputs); row < end; ++row) {
+      layer_.matrix(weights_, inputs_).store(row, {0, inputs_}, sums_[row]);
     }
   }
 
  private:
+  static constexpr Index kMaxRowsInSums = 4096;
+
+  template <class From, class To>
+  static void add(const From* from, Range range, To* to) {
+    std::transform(from + range.first, from + range.last, to + range.first, to + range.first, std::plus{});
+  }
+
   [[nodiscard]] Index lanes() const { return layer_.kernels.lanes; }
   [[nodiscard]] Rows<Real> columns(Range inputs) const { return packed_.from(inputs.first / lanes(), 0); }
-  [[nodiscard]] Range rows_of_totals(Range outputs) const { return needs_inputs() && !direct_ ? outputs : Range{}; }
+  // Those of `outputs` that have a row of sums in use.
+  [[nodiscard]] Range summed(Range outputs) const { return needs_inputs() && !direct_ ? outputs : Range{}; }
 
-  void keep_tile(Rows<const Real> tile, Range outputs, Range inputs) const {
-    for (Index i = 0; i < outputs.size(); ++i) {
-      if (direct_) {
-        layer_.matrix(weights_, inputs_).store_from_start(outputs.first + i, inputs, tile[i]);
-      } else {
-        layer_.kernels.add_rows(tile.from(i, 0), 1, inputs.size(), totals_[outputs.first + i] + inputs.first);
+  void multiply(const Workbench<Real>& bench, Range outputs, Index slots) const {
+    Range{0, inputs_}.for_each_piece(bench.width, [&](Range inputs) {
+      const Rows<Real> out = direct_ ? bench.tile : sums_.from(outputs.first, inputs.first);
+      layer_.kernels.multiply({bench.left, outputs.size(), direct_ ? Rows<Real>{} : out, out}, columns(inputs),
+                              divide_up(inputs.size(), lanes()), slots);
+      for (Index i = 0; direct_ && i < outputs.size(); ++i) {
+        layer_.matrix(weights_, inputs_).store_from_start(outputs.first + i, inputs, out[i]);
       }
+    });
+  }
+
+  void move_sums_to_totals(Range outputs) {
+    for (auto [row, end] = summed(outputs); row < end; ++row) {
+      layer_.kernels.add_rows(sums_.from(row, 0), 1, inputs_, totals_[row]);
+      clear(sums_[row], {0, inputs_});
     }
+    rows_in_sums_ = 0;
   }
 
   const Layer<Real>& layer_;
   Index inputs_, outputs_;
   bool direct_;  // the call is one chunk, whose product is the gradient
+  bool long_;    // the job may have more rows than the sums take
   Rows<Real> packed_;
-  Rows<double> totals_;  // [outputs, inputs]
+  Rows<Real> sums_;      // [outputs, inputs]
+  Rows<double> totals_;  // the same
   double* bias_totals_;
+  Index rows_in_sums_ = 0;
   void* weights_ = nullptr;
   void* bias_ = nullptr;
 };

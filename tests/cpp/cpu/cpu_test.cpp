@@ -46,7 +46,7 @@ TEST(Cpu, ElementsPastTwoToTheThirtyTwoAreReached) {
   const Index elements = batch.rows() * problem.input;
   auto* x = static_cast<float*>(
       mmap(nullptr, 4 * elements, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-  if (x == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+  if (x == MAP_FAILED) {
     GTEST_SKIP() << "16 GiB of address space is not to be had";
   }
   x[elements - 1] = 100;

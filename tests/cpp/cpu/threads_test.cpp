@@ -51,6 +51,11 @@ TEST_P(CpuThreads, SharesOfAProjectionAgreeEvenWhenSomeAreEmpty) {
   }
 }
 
+TEST_P(CpuThreads, SlicesOfThousandsOfRowsAgree) {
+  expect_agreement({.input = 3, .hidden = 5, .projection = 2, .threads = 2}, random_batch(BatchKind::padded, 70, 301),
+                   "1 x 2 x 1");
+}
+
 TEST_P(CpuThreads, DropoutAgreesOnSeveralThreads) {
   EXPECT_TRUE(
       agrees(trained({.input = 3, .hidden = 11, .layers = 2, .dropout = 0.4, .threads = 3}), Batch::dense(29, 31)));

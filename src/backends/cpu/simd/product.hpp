@@ -54,6 +54,9 @@ class PackedProduct {
 #pragma GCC unroll 32
     for (int i = 0; i < Height * Width; ++i) {
       sums[i] = Vector{};
+      if (Height > 2 && i % Width * sizeof(Vector) % kAlignment == 0) {
+        __builtin_prefetch(out[i / Width] + i % Width * S::lanes);
+      }
     }
     for (Index k = 0; k < depth; ++k) {
       // The shorter side stays in registers while the longer one passes by.
