@@ -94,7 +94,7 @@ class Products : public EitherVendor {
     }
   }
 
-  std::mt19937 random_{1};  // NOLINT(cert-*): tests repeat
+  std::mt19937 random_{1};
 };
 INSTANTIATE_TEST_SUITE_P(, Products, testing::Bool(), vendor_name);
 

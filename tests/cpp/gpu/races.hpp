@@ -32,7 +32,7 @@ int race_processes(int count, const Action& action) {
   for (pid_t& child : children) {
     child = fork();
     // An exception must end the child, and not return it to the test runner.
-    if (child == 0) [&]() noexcept { _exit(action() ? 0 : 1); }();  // NOLINT(bugprone-exception-escape)
+    if (child == 0) [&]() noexcept { _exit(action() ? 0 : 1); }();
   }
   int successes = 0;
   for (const pid_t child : children) {

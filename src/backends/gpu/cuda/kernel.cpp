@@ -41,7 +41,7 @@ class CudaKernel final : public Kernel {
   void launch(const LaunchShape& shape, const void* arguments, void* stream) const override {
     LaunchAttribute cluster = cluster_of(shape);
     const LaunchConfig config = config_of(shape, &cluster, stream);
-    void* parameter = const_cast<void*>(arguments);  // NOLINT(*-const-cast): the driver only reads it
+    void* parameter = const_cast<void*>(arguments);  // the driver only reads it
     const Status status = driver_.cuLaunchKernelEx(&config, function_, &parameter, nullptr);
     if (status == kSuccess) return;
     driver_.check(status,

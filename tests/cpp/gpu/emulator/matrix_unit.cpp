@@ -14,8 +14,8 @@ namespace {
 //   sum[r]  row g + 8 (r / 2), column 2t + r % 2
 template <float (*widen)(unsigned short)>
 void multiply(void* const* lanes) {
-  std::array<std::array<float, 16>, 16> a;  // NOLINT(*-member-init): all are written
-  std::array<std::array<float, 8>, 16> b;   // NOLINT(*-member-init): all are written
+  std::array<std::array<float, 16>, 16> a;
+  std::array<std::array<float, 8>, 16> b;
   for (int lane = 0; lane < kLanes; ++lane) {
     const auto& fragments = *static_cast<const Fragments*>(lanes[lane]);
     const int g = lane / 4;
