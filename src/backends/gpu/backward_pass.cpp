@@ -39,13 +39,17 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
   const Index width = problem_.state_width();
   BackwardRecurrence recurrence = {};
   describe(recurrence, call, inputs, {gradients.dhn, gradients.dcn}, {gradients.dh0, gradients.dc0});
+  const Index state_bytes = width * size_of(problem_.type);
+  void* h0 = const_cast<void*>(inputs.h0);
+  recurrence.h0 = {{h0, advance(h0, problem_.batch * state_bytes)}, static_cast<int>(state_bytes)};
   recurrence.saved = saved_.rows(gradients.reserve);
   recurrence.y = side_by_side(gradients.y, problem_, width);
   recurrence.dy = side_by_side(gradients.dy, problem_, width);
   recurrence.dcell_states = side_by_side(gradients.dcell_states, problem_, problem_.hidden);
+  recurrence.aligned = start_on_16_bytes(recurrence.h0, recurrence.y, recurrence.dy, recurrence.dcell_states);
   recurrence.gradients = gradients_.rows(call.scratch);
   for (int direction = 0; direction < problem_.directions(); ++direction) {
-    recurrence.h0[direction] = advance(inputs.h0, direction * problem_.batch * width * size_of(problem_.type));
+    
     recurrence.dbias[direction] = static_cast<double*>(bias_parts_.at(call.scratch, direction));
   }
   sweeper_.run(recurrence, inputs.weights, call.scratch, call.stream);

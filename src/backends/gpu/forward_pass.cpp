@@ -50,6 +50,7 @@ void ForwardPass::run(const Call& call, const Inputs& inputs, const Outputs& out
   recurrence.saves = problem_.training;
   recurrence.y = side_by_side(outputs.y, problem_, problem_.state_width());
   recurrence.cell_states = side_by_side(outputs.cell_states, problem_, problem_.hidden);
+  recurrence.aligned = start_on_16_bytes(recurrence.y, recurrence.cell_states);
   const Rows gates = gates_.rows(problem_.training ? outputs.reserve : call.scratch);
   recurrence.gates = gates;
 

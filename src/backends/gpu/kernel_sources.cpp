@@ -28,10 +28,10 @@ KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pas
   if (choice.strategy == Strategy::stepwise) {
     return source("stepwise", name, text("Stepwise", head, problem.projection > 0 ? "true" : "false", ">"));
   }
-  const auto& [hidden, projection, groups, sequences, warps, register_tiles] = choice.tiling;
+  const auto& [hidden, projection, groups, sequences, warps, saves, stages, registers, exchange, register_tiles] = choice.tiling;
   return source("resident", name,
                 text("Resident", head, "Tiling{", hidden, ", ", projection, ", ", groups, ", ", sequences, ", ", warps,
-                     ", ", register_tiles, "}>"));
+                     ", ", saves ? "true" : "false", ", ", stages, ", ", registers, ", ", exchange, ", ", register_tiles, "}>"));
 }
 
 KernelSource pack_source(DataType type) { return source("pack", "pack", text("Pack<", device_type(type), ">")); }

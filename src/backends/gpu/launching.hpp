@@ -81,6 +81,11 @@ class Products {
   Index workspace_bytes_ = 0;
 };
 
+template <class... Some>
+bool start_on_16_bytes(const Some&... rows) {
+  return ((reinterpret_cast<std::uintptr_t>(rows.data[0]) % 16 == 0) && ...);
+}
+
 inline MatrixLayout as_stored(Index stride) { return {.stride = stride, .transposed = false}; }
 inline MatrixLayout transposed(Index stride) { return {.stride = stride, .transposed = true}; }
 

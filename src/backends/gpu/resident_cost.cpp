@@ -11,6 +11,8 @@ constexpr int kQuarterRegisters = 16384 / kLanes;
 
 int warps_a_quarter(int warps) { return parts_of(warps, kQuarters); }
 
+int registers_at_launch(int warps) { return std::min(255, kQuarterRegisters / warps_a_quarter(warps + kMoverWarps) / 8 * 8); }
+
 double product_cycles(const ProductTiling& product) {
   const Tiling& tiling = product.tiling;
   const int tiles = warps_a_quarter(product.busy_warps()) * product.warp_tiles();
@@ -25,17 +27,22 @@ double product_cycles(const ProductTiling& product) {
 }  // namespace
 
 std::vector<ProductTiling> products_of(const Tiling& tiling, const Problem& problem, Pass pass) {
-  const ProductTiling recurrent = recurrent_product(tiling, counts_of(problem.cell).gates,
+  const ProductTiling recurrent = recurrent_product(dock_of(tiling, counts_of(problem.cell), static_cast<int>(size_of(problem.type)), pass == Pass::forward), counts_of(problem.cell).gates,
                                                     problem.type == DataType::float32, pass == Pass::forward);
   if (problem.projection == 0) return {recurrent};
   return {recurrent, projection_product(recurrent)};
 }
 
+int shifted_registers(int warps) {
+  if (warps % kQuarters != 0 || warps == kQuarters) return 0;
+  return (registers_at_launch(warps) * warps_a_quarter(warps + kMoverWarps) - kMoverRegisters) / warps_a_quarter(warps) / 8 * 8;
+}
+
 int register_room(const Tiling& tiling, const Problem& problem, Pass pass) {
   const CellCounts cell = counts_of(problem.cell);
-  const int available = std::min(255, kQuarterRegisters / warps_a_quarter(tiling.warps) / 8 * 8);
-  const int a_round = pass == Pass::forward ? 3 + cell.states + cell.saved : 5 + cell.states + cell.saved + cell.gates;
-  const int fixed = 48 + (tiling.sequences > kColumns ? 12 : 0) + (problem.projection > 0 ? 12 : 0);
+  const int available = tiling.registers > 0 ? tiling.registers : registers_at_launch(tiling.warps);
+  const int a_round = pass == Pass::forward ? cell.states + 1 : cell.states + 2;
+  const int fixed = 48 + (tiling.sequences > kColumns ? 12 : 0) + (problem.projection > 0 ? 16 : 0);
   const int room = available - fixed - tiling.rounds() * a_round;
   return room < 0 ? -1 : room / kTileRegisters;
 }
@@ -43,7 +50,7 @@ int register_room(const Tiling& tiling, const Problem& problem, Pass pass) {
 LaunchShape launch_shape(const Tiling& tiling, const Problem& problem, Pass pass) {
   return {.blocks = narrow<unsigned>(divide_up(problem.batch, tiling.sequences) * tiling.blocks(), "the grid's size"),
           .planes = static_cast<unsigned>(problem.directions()),
-          .threads = tiling.warps * kLanes,
+          .threads = (tiling.warps + kMoverWarps) * kLanes,
           .cluster = tiling.blocks(),
           .shared_bytes = products_of(tiling, problem, pass).back().shared_end()};
 }

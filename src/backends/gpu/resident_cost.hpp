@@ -10,6 +10,9 @@ namespace recurra::gpu {
 // The recurrent product, then the projection if there is one.
 std::vector<ProductTiling> products_of(const Tiling& tiling, const Problem& problem, Pass pass);
 
+// Tiling::registers, if the movers give up theirs. Zero where they cannot, or where it gains nothing.
+int shifted_registers(int warps);
+
 // How many tiles of weights a warp can keep in registers beside all else, with no spill. Negative if all else is
 // already too much. Tiling::register_tiles is not read.
 int register_room(const Tiling& tiling, const Problem& problem, Pass pass);

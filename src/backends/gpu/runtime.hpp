@@ -17,6 +17,7 @@ struct DeviceProperties {
   int shared_bytes = 0;       // the most that one block can be given
   bool matrix_units = false;  // 16 x 8 x 16 products in both 16-bit types
   bool clusters = false;
+  bool shifts_registers = false;  // between the warps of a running block
   Index window_bytes = Index{1} << 28;  // of input terms at once in inference: enough to hide the cost of a launch
 };
 

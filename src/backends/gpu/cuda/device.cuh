@@ -6,10 +6,10 @@
 
 #define RECURRA_KERNEL(name, ...)                                 \
   namespace recurra::gpu {                                        \
-  using Entry = __VA_ARGS__;                                      \
-  extern "C" __global__ void __launch_bounds__(Entry::threads, 1) \
-      name(const __grid_constant__ Entry::Arguments arguments) {  \
-    Entry::run(arguments);                                        \
+  using Kernel = __VA_ARGS__;                                      \
+  extern "C" __global__ void __launch_bounds__(Kernel::threads, 1) \
+      name(const __grid_constant__ Kernel::Arguments arguments) {  \
+    Kernel::run(arguments);                                        \
   }                                                               \
   }
 
@@ -48,6 +48,13 @@ RECURRA_INLINE unsigned bits_of(float value) { return __float_as_uint(value); }
 RECURRA_INLINE float float_of(unsigned bits) { return __uint_as_float(bits); }
 RECURRA_INLINE bool sign_bit(float value) { return __float_as_int(value) < 0; }
 RECURRA_INLINE bool sign_bit(double value) { return __double2hiint(value) < 0; }
+
+// Spelled out, since in a loop the compiler widens the operands first, and then needs three instructions.
+RECURRA_INLINE long long wide_product(int a, int b) {
+  long long product;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
 
 RECURRA_INLINE float widen(Half value) {
   float wide;
@@ -97,28 +104,33 @@ RECURRA_INLINE float fast_reciprocal(float x) {
   return x;
 }
 
-// Global memory, under a condition and with no branch. Where it is false, the address may be anything.
+// Global memory
 
-#define RECURRA_ACCESS(Type, suffix, constraint, field)                                                               \
-  RECURRA_INLINE void load_if(bool condition, Type& value, const Type* address) {                                     \
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." suffix " %0, [%1];}"                            \
-                 : "+" constraint(value field)                                                                        \
-                 : "l"(address), "r"(static_cast<int>(condition)));                                                   \
-  }                                                                                                                   \
-  RECURRA_INLINE void store_if(bool condition, Type* address, Type value) {                                           \
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global." suffix " [%1], %0;}" ::constraint(value field), \
-                 "l"(address), "r"(static_cast<int>(condition)));                                                     \
-  }
-RECURRA_ACCESS(Half, "b16", "h", .bits)
-RECURRA_ACCESS(BFloat16, "b16", "h", .bits)
-RECURRA_ACCESS(int, "b32", "r", )
-RECURRA_ACCESS(float, "f32", "f", )
-RECURRA_ACCESS(double, "f64", "d", )
-#undef RECURRA_ACCESS
+RECURRA_INLINE void store_global(Words4* to, const Words4& value) {
+  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+}
+template <class T>
+RECURRA_INLINE void store_global(T* to, T value) {
+  *to = value;
+}
 
-RECURRA_INLINE void prefetch_if(bool condition, const void* address) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
-               "r"(static_cast<int>(condition)));
+RECURRA_INLINE unsigned shared_address(const void* local) { return static_cast<unsigned>(__cvta_generic_to_shared(local)); }
+
+// These start a copy from global to shared memory, both aligned to its size: the first `bytes` of a word, or all or
+// none of 16 bytes. The rest become zeros, and are not read. The copy has landed once its thread has committed it and
+// awaited it.
+RECURRA_INLINE void copy_bytes(unsigned* shared, const void* global, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes) : "memory");
+}
+RECURRA_INLINE void copy_16_bytes(Words4* shared, const void* global, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(exists ? 16 : 0)
+               : "memory");
+}
+RECURRA_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits for all but the last few commits.
+template <int kPending>
+RECURRA_INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // Warps. All 32 lanes make each call together.
@@ -127,10 +139,6 @@ RECURRA_INLINE unsigned shuffle(unsigned value, int lane) { return __shfl_sync(0
 // The same value, now to be kept in a register. The assembler would otherwise work it out afresh at each use, even in
 // a loop; it cannot see through a shuffle.
 RECURRA_INLINE int pinned(int value) { return __shfl_xor_sync(0xffffffffU, value, threadIdx.z); }
-template <class T>
-RECURRA_INLINE T* pinned(T* pointer) {
-  return reinterpret_cast<T*>(__shfl_xor_sync(0xffffffffU, reinterpret_cast<unsigned long long>(pointer), threadIdx.z));
-}
 RECURRA_INLINE unsigned char* pinned_in_shared(unsigned char* pointer) {
   const auto address = static_cast<unsigned>(pinned(static_cast<int>(__cvta_generic_to_shared(pointer))));
   return static_cast<unsigned char*>(__cvta_shared_to_generic(address));
@@ -154,7 +162,24 @@ RECURRA_INLINE void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a
 
 // Blocks and clusters. A block's rank in its cluster is block_index() modulo the cluster's size.
 
-RECURRA_INLINE void sync_block() { __syncthreads(); }
+// Warps may come from different places in the code.
+RECURRA_INLINE void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
+// Among the first kWarps of the block.
+template <int kWarps>
+RECURRA_INLINE void sync_first_warps() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kWarps * 32) : "memory");
+}
+
+// Four warps in a row give registers to the block, or wait to take some, until each thread has kCount.
+template <int kCount>
+RECURRA_INLINE void lower_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+RECURRA_INLINE void raise_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 // Orders nothing in memory but the initialization of Arrivals.
 RECURRA_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait.acquire;" ::: "memory");
@@ -163,9 +188,6 @@ RECURRA_INLINE void sync_cluster() {
 // A place in the shared memory of any block of the cluster. Adding bytes to it moves within that block.
 using ClusterAddress = unsigned;
 
-RECURRA_INLINE unsigned shared_address(const void* local) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(local));
-}
 RECURRA_INLINE ClusterAddress address_in(int rank, const void* local) {
   ClusterAddress remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(rank));
@@ -222,5 +244,15 @@ RECURRA_INLINE void send(ClusterAddress to, ClusterAddress arrivals, const Words
                "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(arrivals)
                : "memory");
 }
+
+// Likewise for a run of this block's shared memory, in multiples of 16 bytes. It is read some time before it arrives.
+// Those who wrote it must have called release_to_copies(), and then met the caller at a barrier.
+RECURRA_INLINE void send(ClusterAddress to, ClusterAddress arrivals, const void* from, int bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "r"(shared_address(from)), "r"(bytes), "r"(arrivals)
+               : "memory");
+}
+RECURRA_INLINE void release_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+RECURRA_INLINE void sync_warp() { __syncwarp(); }
 
 }  // namespace recurra::gpu

@@ -39,7 +39,8 @@ DeviceProperties properties_of(int device) {
           .multiprocessors = attribute(kDeviceMultiprocessors),
           .shared_bytes = attribute(kDeviceSharedBytes),
           .matrix_units = major >= 8,
-          .clusters = major >= 9 && attribute(kDeviceClusterLaunch) != 0};
+          .clusters = major >= 9 && attribute(kDeviceClusterLaunch) != 0,
+          .shifts_registers = major == 9 && minor == 0};
 }
 
 class CudaRuntime final : public Runtime {

@@ -38,6 +38,7 @@ struct Recurrence {
   int width;  // of h
   double cell_clip;
   float narrow_cell_clip;
+  bool aligned;  // every tensor starts on 16 bytes
   bool resumes;    // starts from the carried state, not the initial one
   bool concludes;  // leaves the final state, not the carried one
   Sweep sweeps[2];
@@ -55,7 +56,7 @@ struct ForwardRecurrence : Recurrence {
 };
 
 struct BackwardRecurrence : Recurrence {
-  const void* h0[2];
+  Rows h0;  // optional; a row a sequence
   Rows saved;
   Rows y;
   Rows dy;            // optional

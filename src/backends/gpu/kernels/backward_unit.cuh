@@ -1,4 +1,4 @@
-// One hidden unit's backward step, apart from the products: fetch, retreat, store.
+// One hidden unit's backward step, apart from the products: what it reads, computes and writes.
 #pragma once
 
 #include "backends/gpu/kernels/unit.cuh"
@@ -6,140 +6,92 @@
 namespace recurra::gpu {
 
 template <class Cell, class T, class Style>
-class BackwardUnit : public Unit<Cell, T, Style, BackwardRecurrence> {
-  using Base = Unit<Cell, T, Style, BackwardRecurrence>;
-  using Base::hidden;
-  using Base::reaches_h;
-  using Base::recurrence_;
-  using Base::unit_;
-  using Base::width;
+class BackwardUnit : public Unit<Cell, T, Style> {
+  using Base = Unit<Cell, T, Style>;
+  // The inputs are the saved values, the h that entered the step, and the gradients of the states as outputs.
+  static constexpr int kPreviousH = Cell::saved;
+  static constexpr int kDy = kPreviousH + 1;
+  static constexpr int kOfH = Style::projected ? 2 : 1;
 
  public:
-  using V = Wide<T>;
-  static constexpr int slots = 2 * Cell::gates - Cell::summed;
-
-  struct Lane : Base::Lane {
-    math::Saved<Cell, T> saved;
-    T previous_h;
-    T dy;
-    T dcell_state;
-  };
+  using Arguments = BackwardRecurrence;
+  using typename Base::State;
+  using typename Base::V;
+  static constexpr bool forward = false;
+  static constexpr int gate_slots = 2 * Cell::gates - Cell::summed;
+  static constexpr int input_slots = kDy + Cell::states;
+  static constexpr int output_slots = gate_slots + kOfH;
+  using Inputs = Values<V, input_slots>;
 
   struct Step {
-    Values<V, slots> dgates;       // zero past the sequence's end
-    math::Gates<Cell, V> operand;  // for the product that gives the earlier h's gradient
-    T previous_h;
+    Values<V, output_slots> outputs;  // a row of BackwardRecurrence::gradients; the gates' are zero if there is no step
+    math::Gates<Cell, V> operand;     // for the product that gives the earlier h's gradient
   };
 
-  RECURRA_INLINE BackwardUnit(const BackwardRecurrence& recurrence, int unit)
-      : Base(recurrence, unit),
-        saved_(recurrence.saved, unit),
-        y_(recurrence.y, unit),
-        dy_(recurrence.dy, unit),
-        gradients_(recurrence.gradients, unit) {}
-
-  [[nodiscard]] RECURRA_INLINE Prefetcher prefetcher() const {
-    Prefetcher result;
-    const int block = Prefetcher::block();
-    if (block < Cell::saved) result.aim<T>(recurrence_.saved, block * hidden() + unit_);
-    if (block == Cell::saved && this->has_h()) result.aim<T>(recurrence_.y, unit_);
-    if (block == Cell::saved + 1 && this->has_h()) result.aim<T>(recurrence_.dy, unit_);
-    result.pin();
-    return result;
+  // These two are as ForwardUnit's.
+  template <class Visit>
+  RECURRA_INLINE static void for_each_input(const Arguments& arguments, const Position& at, Visit visit) {
+    const auto optional = [&](auto band, const Rows& rows) {
+      visit(band, element<const T>(rows, at.row, 0), rows.data[0] != nullptr);
+    };
+    const bool has_earlier = at.earlier_row != Position::none;
+    visit(Band<0, Cell::saved, false>{}, element<const T>(arguments.saved, at.row, 0), true);
+    visit(Band<kPreviousH, 1, true>{},
+          has_earlier ? element<const T>(arguments.y, at.earlier_row, 0) : element<const T>(arguments.h0, at.sequence, 0),
+          has_earlier || arguments.h0.data[0] != nullptr);
+    optional(Band<kDy, 1, true>{}, arguments.dy);
+    if constexpr (Cell::states > 1) optional(Band<kDy + 1, 1, false>{}, arguments.dcell_states);
   }
 
-  // The h that entered a sequence's first step is left to `fetch_h0`.
-  RECURRA_INLINE void fetch(Lane& lane, const Moment& moment) const {
-    const int row = moment.row(lane.sequence);
-    RECURRA_UNROLL
-    for (int k = 0; k < Cell::saved; ++k) load_if(lane.reaches(moment), lane.saved[k], saved_[row] + k * hidden());
-    load_if(reaches_h(lane, moment) && recurrence_.dy.data[0] != nullptr, lane.dy, dy_[row]);
-    lane.previous_h = T{};
-    load_if(reaches_h(lane, moment) && moment.has_earlier(lane.length), lane.previous_h,
-            y_[moment.earlier_row(lane.sequence)]);
+  // The products over all rows cover the padding too, so all of it must be zero.
+  template <class Visit>
+  RECURRA_INLINE static void for_each_output(const Arguments& arguments, int row, bool /*padding*/, Visit visit) {
+    T* gradients = element<T>(arguments.gradients, row, 0);
+    visit(Band<0, gate_slots, false>{}, gradients);
+    visit(Band<gate_slots, kOfH, true>{}, gradients + gate_slots * Style::hidden(arguments));
   }
 
-  [[nodiscard]] RECURRA_INLINE bool has_h0() const { return recurrence_.h0[0] != nullptr; }
-  RECURRA_INLINE void fetch_h0(Lane& lane, const Moment& moment) const {
-    if (reaches_h(lane, moment) && !moment.has_earlier(lane.length)) {
-      lane.previous_h = *this->template state_in<T>(recurrence_.h0[plane_index()], lane, 0);
-    }
-  }
-
-  [[nodiscard]] RECURRA_INLINE bool has_cell_states() const {
-    return Cell::states > 1 && recurrence_.dcell_states.data[0] != nullptr;
-  }
-  RECURRA_INLINE void fetch_cell_state(Lane& lane, const Moment& moment) const {
-    load_if(lane.reaches(moment), lane.dcell_state,
-            element<T>(recurrence_.dcell_states, moment.row(lane.sequence), unit_));
-  }
+  using Base::Base;
 
   // The whole gradient of this step's h.
-  [[nodiscard]] RECURRA_INLINE V dh(const Lane& lane, const Moment& moment) const {
-    return !Style::projected || reaches_h(lane, moment) ? lane.state[0] + widen(lane.dy) : 0;
+  [[nodiscard]] RECURRA_INLINE V dh(const State& state, Entry entry, const Inputs& inputs) const {
+    return !Style::projected || this->moves_h(entry) ? state[0] + inputs[kDy] : 0;
   }
 
-  // `doutput` is the gradient of the cell's own output: dh, or dh times the projection. Leaves in the lane the earlier
-  // state's gradient, to which the caller adds the product of the step's operand.
-  RECURRA_INLINE Step retreat(Lane& lane, const Moment& moment, V doutput) const {
+  // `doutput` is the gradient of the cell's own output: dh, or dh times the projection. Leaves the earlier state's
+  // gradient, to which the caller adds the product of the step's operand.
+  RECURRA_INLINE Step retreat(State& state, Entry entry, const Inputs& inputs, V doutput) const {
     math::Saved<Cell, V> saved;
     RECURRA_UNROLL
-    for (int k = 0; k < Cell::saved; ++k) saved[k] = widen(lane.saved[k]);
-    math::State<Cell, V> gradient = lane.state;
+    for (int k = 0; k < Cell::saved; ++k) saved[k] = inputs[k];
+    State gradient;
     gradient[0] = doutput;
-    if constexpr (Cell::states > 1) gradient[1] += widen(lane.dcell_state);
+    RECURRA_UNROLL
+    for (int s = 1; s < Cell::states; ++s) gradient[s] = state[s] + inputs[kDy + s];
+    const V previous_h = entry == Entry::reset ? 0 : inputs[kPreviousH];
+    const auto result = Cell::template backward<typename Style::Math>(saved, previous_h, gradient, this->parameters());
 
     Step step;
-    step.previous_h = lane.reset != 0 ? T{} : lane.previous_h;
-    const auto result =
-        Cell::template backward<typename Style::Math>(saved, widen(step.previous_h), gradient, this->parameters());
-    const bool live = lane.reaches(moment);
-    const bool crosses = live && lane.reset == 0;
+    step.outputs[gate_slots] = previous_h;
+    if constexpr (Style::projected) step.outputs[gate_slots + 1] = dh(state, entry, inputs);
+    const bool live = entry != Entry::none;
+    const bool crosses = entry == Entry::carried;
     RECURRA_UNROLL
     for (int g = 0; g < Cell::gates; ++g) {
-      step.dgates[g] = live ? result.input[g] : 0;
-      if (g >= Cell::summed) step.dgates[g + Cell::gates - Cell::summed] = live ? result.recurrent[g] : 0;
+      step.outputs[g] = live ? result.input[g] : 0;
+      if (g >= Cell::summed) step.outputs[g + Cell::gates - Cell::summed] = live ? result.recurrent[g] : 0;
       step.operand[g] = crosses ? result.recurrent[g] : 0;
     }
     RECURRA_UNROLL
-    for (int s = 0; s < Cell::states; ++s) lane.state[s] = crosses ? result.previous[s] : (live ? 0 : lane.state[s]);
+    for (int s = 0; s < Cell::states; ++s) state[s] = crosses ? result.previous[s] : (live ? 0 : state[s]);
     return step;
   }
 
-  RECURRA_INLINE void store_dh(const Lane& lane, const Moment& moment, V dh) const {
-    store_if(reaches_h(lane, moment), gradients_[moment.row(lane.sequence)] + slots * hidden() + width(),
-             rounded<T>(dh));
-  }
-
-  RECURRA_INLINE void store_step(const Lane& lane, const Moment& moment, const Step& step) const {
-    T* gradients = gradients_[moment.row(lane.sequence)];
-    RECURRA_UNROLL
-    for (int k = 0; k < slots; ++k)
-      store_if(lane.reaches(moment), gradients + k * hidden(), rounded<T>(step.dgates[k]));
-    store_if(reaches_h(lane, moment), gradients + slots * hidden(), step.previous_h);
-  }
-
   // This unit's place among the partial sums of the biases' gradients.
-  RECURRA_INLINE double& dbias(int part, int slot) const {
-    return *element<double>(recurrence_.dbias[plane_index()], slots * hidden(), part, slot * hidden() + unit_);
+  RECURRA_INLINE double& dbias(const Arguments& arguments, int part, int slot) const {
+    const int hidden = Style::hidden(arguments);
+    return *element<double>(arguments.dbias[plane_index()], gate_slots * hidden, part, slot * hidden + this->index());
   }
-
-  // The products over all rows cover the padding too.
-  RECURRA_INLINE void clear_padding(const Lane& lane) const {
-    this->for_each_padding_row(lane, [&](int row) {
-      T* gradients = gradients_[row];
-      RECURRA_UNROLL
-      for (int k = 0; k < slots; ++k) store_if(true, gradients + k * hidden(), T{});
-      store_if(this->has_h(), gradients + slots * hidden(), T{});
-      if constexpr (Style::projected) store_if(this->has_h(), gradients + slots * hidden() + width(), T{});
-    });
-  }
-
- private:
-  typename Base::Access saved_;
-  typename Base::Access y_;
-  typename Base::Access dy_;
-  typename Base::Access gradients_;
 };
 
 }  // namespace recurra::gpu

@@ -1,4 +1,4 @@
-// One hidden unit's forward step, apart from the products: fetch, advance, store.
+// One hidden unit's forward step, apart from the products: what it reads, computes and writes.
 #pragma once
 
 #include "backends/gpu/kernels/unit.cuh"
@@ -6,104 +6,90 @@
 namespace recurra::gpu {
 
 template <class Cell, class T, class Style>
-class ForwardUnit : public Unit<Cell, T, Style, ForwardRecurrence> {
-  using Base = Unit<Cell, T, Style, ForwardRecurrence>;
-  using Base::hidden;
-  using Base::reaches_h;
-  using Base::recurrence_;
-  using Base::unit_;
+class ForwardUnit : public Unit<Cell, T, Style> {
+  using Base = Unit<Cell, T, Style>;
+  // The outputs are the states, the saved values, and the cell's own output if that is projected.
+  static constexpr int kKept = Style::may_save ? Cell::saved + (Style::projected ? 1 : 0) : 0;
 
  public:
-  using V = Wide<T>;
-  using Step = math::Step<Cell, V>;
+  using Arguments = ForwardRecurrence;
+  using typename Base::State;
+  using typename Base::V;
+  static constexpr bool forward = true;
+  static constexpr int input_slots = Cell::gates;
+  static constexpr int output_slots = Cell::states + kKept;
+  using Inputs = Values<V, input_slots>;
 
-  struct Lane : Base::Lane {
-    math::Gates<Cell, T> input;  // as stored, since converting would wait for the load
+  struct Step {
+    Values<V, output_slots> outputs;
+    V unprojected;  // zero if the step does not exist
   };
 
-  RECURRA_INLINE ForwardUnit(const ForwardRecurrence& recurrence, int unit)
-      : Base(recurrence, unit), gates_(recurrence.gates, unit), y_(recurrence.y, unit) {
-    if (recurrence.input_bias[0] == nullptr || !this->has_cell()) return;
-    RECURRA_UNROLL
-    for (int g = 0; g < Cell::gates; ++g) {
-      input_bias_[g] = widen(*element<T>(recurrence.input_bias[plane_index()], hidden(), g, unit));
-      (g < Cell::summed ? input_bias_ : recurrent_bias_)[g] +=
-          widen(*element<T>(recurrence.recurrent_bias[plane_index()], hidden(), g, unit));
+  // Calls visit(band, start of the band, whether it exists). One that does not is read as zeros.
+  template <class Visit>
+  RECURRA_INLINE static void for_each_input(const Arguments& arguments, const Position& at, Visit visit) {
+    visit(Band<0, Cell::gates, false>{}, element<const T>(arguments.gates, at.row, 0), true);
+  }
+
+  // Calls visit(band, start of the band). For a row of padding, only with the bands that must be zero there.
+  template <class Visit>
+  RECURRA_INLINE static void for_each_output(const Arguments& arguments, int row, bool padding, Visit visit) {
+    visit(Band<0, 1, true>{}, element<T>(arguments.y, row, 0));
+    if constexpr (Cell::states > 1) {
+      if (arguments.cell_states.data[0] != nullptr) visit(Band<1, 1, false>{}, element<T>(arguments.cell_states, row, 0));
+    }
+    if constexpr (Style::may_save) {
+      if (arguments.saves && (!padding || Style::projected)) {
+        visit(Band<Cell::states, kKept, false>{}, element<T>(arguments.gates, row, 0));
+      }
     }
   }
 
-  [[nodiscard]] RECURRA_INLINE Prefetcher prefetcher() const {
-    Prefetcher result;
-    if (Prefetcher::block() < Cell::gates) result.aim<T>(recurrence_.gates, Prefetcher::block() * hidden() + unit_);
-    result.pin();
-    return result;
-  }
-
-  RECURRA_INLINE void fetch(Lane& lane, const Moment& moment) const {
-    const T* gates = gates_[moment.row(lane.sequence)];
-    RECURRA_UNROLL
-    for (int g = 0; g < Cell::gates; ++g) load_if(lane.reaches(moment), lane.input[g], gates + g * hidden());
-  }
-
-  // `product` is the recurrent weights times the lane's h. With a projection, h itself is left for `project`.
-  // Resets and ends of sequences select, and never multiply, so that NaN cannot cross them.
-  RECURRA_INLINE Step advance(Lane& lane, const Moment& moment, const math::Gates<Cell, V>& product) const {
-    math::Gates<Cell, V> input;
-    math::Gates<Cell, V> recurrent;
-    math::State<Cell, V> previous;
+  RECURRA_INLINE ForwardUnit(const Arguments& arguments, int index) : Base(arguments, index) {
+    if (arguments.input_bias[0] == nullptr || !this->has_cell()) return;
+    const int hidden = Style::hidden(arguments);
     RECURRA_UNROLL
     for (int g = 0; g < Cell::gates; ++g) {
-      input[g] = widen(lane.input[g]) + input_bias_[g];
-      recurrent[g] = lane.reset != 0 ? 0 : product[g];
+      input_bias_[g] = widen(*element<const T>(arguments.input_bias[plane_index()], hidden, g, index));
+      (g < Cell::summed ? input_bias_ : recurrent_bias_)[g] +=
+          widen(*element<const T>(arguments.recurrent_bias[plane_index()], hidden, g, index));
+    }
+  }
+
+  // `product` is the recurrent weights times h. With a projection, h itself is left for `project`. Resets and ends of
+  // sequences select, and never multiply, so that NaN cannot cross them.
+  RECURRA_INLINE Step advance(State& state, Entry entry, const Inputs& inputs, const math::Gates<Cell, V>& product) const {
+    math::Gates<Cell, V> input;
+    math::Gates<Cell, V> recurrent;
+    State previous;
+    RECURRA_UNROLL
+    for (int g = 0; g < Cell::gates; ++g) {
+      input[g] = inputs[g] + input_bias_[g];
+      recurrent[g] = entry == Entry::reset ? 0 : product[g];
       if (g >= Cell::summed) recurrent[g] += recurrent_bias_[g];
     }
     RECURRA_UNROLL
-    for (int s = 0; s < Cell::states; ++s) previous[s] = lane.reset != 0 ? 0 : lane.state[s];
+    for (int s = 0; s < Cell::states; ++s) previous[s] = entry == Entry::reset ? 0 : state[s];
+    const auto next = Cell::template forward<typename Style::Math>(input, recurrent, previous, this->parameters());
 
-    Step step = Cell::template forward<typename Style::Math>(input, recurrent, previous, this->parameters());
-    const bool live = lane.reaches(moment);
+    Step step;
+    step.unprojected = entry == Entry::none ? 0 : next.state[0];
     RECURRA_UNROLL
-    for (int s = Style::projected ? 1 : 0; s < Cell::states; ++s) lane.state[s] = live ? step.state[s] : lane.state[s];
-    if (Style::projected && !live) step.state[0] = 0;
+    for (int s = 0; s < Cell::states; ++s) {
+      if (entry != Entry::none && (s > 0 || !Style::projected)) state[s] = next.state[s];
+      step.outputs[s] = state[s];
+    }
+    RECURRA_UNROLL
+    for (int k = 0; k < kKept; ++k) step.outputs[Cell::states + k] = k < Cell::saved ? next.saved[k] : next.state[0];
     return step;
   }
 
-  RECURRA_INLINE void project(Lane& lane, const Moment& moment, V h) const {
-    if (reaches_h(lane, moment)) lane.state[0] = h;
-  }
-
-  RECURRA_INLINE void store_h(const Lane& lane, const Moment& moment) const {
-    store_if(reaches_h(lane, moment), y_[moment.row(lane.sequence)], rounded<T>(lane.state[0]));
-  }
-
-  RECURRA_INLINE void save(const Lane& lane, const Moment& moment, const Step& step) const {
-    T* gates = gates_[moment.row(lane.sequence)];
-    RECURRA_UNROLL
-    for (int k = 0; k < Cell::saved; ++k)
-      store_if(lane.reaches(moment), gates + k * hidden(), rounded<T>(step.saved[k]));
-    if constexpr (Style::projected)
-      store_if(lane.reaches(moment), gates + Cell::saved * hidden(), rounded<T>(step.state[0]));
-  }
-
-  [[nodiscard]] RECURRA_INLINE bool has_cell_states() const {
-    return Cell::states > 1 && recurrence_.cell_states.data[0] != nullptr;
-  }
-  RECURRA_INLINE void store_cell_state(const Lane& lane, const Moment& moment) const {
-    store_if(lane.reaches(moment), element<T>(recurrence_.cell_states, moment.row(lane.sequence), unit_),
-             rounded<T>(lane.state[Cell::states - 1]));
-  }
-
-  RECURRA_INLINE void clear_padding(const Lane& lane) const {
-    this->for_each_padding_row(lane, [&](int row) {
-      store_if(this->has_h(), y_[row], T{});
-      store_if(has_cell_states(), element<T>(recurrence_.cell_states, row, unit_), T{});
-      if constexpr (Style::projected) store_if(recurrence_.saves, gates_[row] + Cell::saved * hidden(), T{});
-    });
+  RECURRA_INLINE void project(State& state, Entry entry, V h, Step& step) const {
+    if (this->moves_h(entry)) state[0] = h;
+    step.outputs[0] = h;
   }
 
  private:
-  typename Base::Access gates_;
-  typename Base::Access y_;
   math::Gates<Cell, V> input_bias_ = {};
   math::Gates<Cell, V> recurrent_bias_ = {};
 };

@@ -85,7 +85,7 @@ struct FastMath {
 // An element of this plane's matrix.
 template <class T>
 RECURRA_INLINE T* element(const Rows& rows, int row, int column) {
-  return reinterpret_cast<T*>(static_cast<char*>(rows.data[plane_index()]) + static_cast<long long>(row) * rows.pitch) +
+  return reinterpret_cast<T*>(static_cast<char*>(rows.data[plane_index()]) + wide_product(row, rows.pitch)) +
          column;
 }
 
@@ -99,20 +99,17 @@ RECURRA_INLINE int lane_index() { return thread_index() % 32; }
 // Passing through a shuffle tells the compiler that all lanes agree, so branches on it cost no divergence.
 RECURRA_INLINE int warp_index() { return static_cast<int>(shuffle(thread_index() / 32, 0)); }
 
-// One column of this plane's matrix, for a loop over rows: an address costs one instruction.
-template <class T, bool kPinned>
-class Column {
- public:
-  RECURRA_INLINE Column(const Rows& rows, int column) : top_(element<T>(rows, 0, column)), pitch_(rows.pitch) {
-    if constexpr (kPinned) top_ = pinned(top_);
-  }
-  RECURRA_INLINE T* operator[](int row) const {
-    return reinterpret_cast<T*>(reinterpret_cast<char*>(top_) + static_cast<long long>(row) * pitch_);
-  }
-
- private:
-  T* top_;
-  int pitch_;
+template <int kBytes>
+struct PieceOf {
+  using Type = Words4;
+};
+template <>
+struct PieceOf<4> {
+  using Type = unsigned;
+};
+template <>
+struct PieceOf<2> {
+  using Type = unsigned short;
 };
 
 // Calls `function` for each of `count` items, over all threads of a plane.

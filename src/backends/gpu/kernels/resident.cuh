@@ -3,9 +3,10 @@
 #pragma once
 
 #include "backends/gpu/kernels/backward_unit.cuh"
+#include "backends/gpu/kernels/dock.cuh"
 #include "backends/gpu/kernels/forward_unit.cuh"
+#include "backends/gpu/kernels/movers.cuh"
 #include "backends/gpu/kernels/resident_product.cuh"
-#include "backends/gpu/kernels/seat.cuh"
 
 namespace recurra::gpu {
 
@@ -22,166 +23,163 @@ struct ProjectionOf<T, Recurrent, true> {
   using Type = ResidentProduct<T, projection_product(Recurrent)>;
 };
 
-template <class Product>
-RECURRA_INLINE void complete(const Product& product, unsigned turn) {
-  product.await_inputs(turn);
-  product.multiply_inputs(turn);
-  product.await_sums(turn);
-}
+// The warps that compute, as against the movers. The recurrent product's barrier within the block is their meeting.
+template <class Cell, class Unit, Tiling S>
+class Workers {
+  using T = typename Unit::Stored;
+  using Arguments = ResidentArguments<typename Unit::Arguments>;
+  static constexpr int kRounds = Seat<S>::rounds;
+  static constexpr bool kProjected = S.projection > 0;
 
-template <class Cell, class T, Tiling S>
-struct ResidentForward {
-  using Arguments = ResidentArguments<ForwardRecurrence>;
-  using Style = ResidentStyle<S.hidden, S.projection>;
-  using Unit = ForwardUnit<Cell, T, Style>;
-  static constexpr int threads = S.warps * kLanes;
-  static constexpr ProductTiling kRecurrent = recurrent_product(S, Cell::gates, Operand<T>::scaled, true);
+ public:
+  static constexpr DockTiling kDock = dock_of(S, Cell{}, sizeof(T), Unit::forward);
 
-  RECURRA_INLINE static void run(const Arguments& arguments) {
-    const auto& recurrence = arguments.recurrence;
-    const Seat<S> seat;
-    const ResidentProduct<T, kRecurrent> recurrent(arguments.recurrent[plane_index()], seat.rank, seat.warp);
-    const typename ProjectionOf<T, kRecurrent>::Type projection(arguments.projection[plane_index()], seat.rank,
-                                                                seat.warp);
-    const Unit unit(recurrence, seat.unit());
-    const Prefetcher prefetch = unit.prefetcher();
-    Walk<true> walk(recurrence.sequences, recurrence.sweeps[plane_index()], seat.longest(recurrence.sequences));
+  RECURRA_INLINE Workers(const Arguments& arguments, const Seat<S>& seat)
+      : recurrence_(arguments.recurrence),
+        seat_(seat),
+        recurrent_(arguments.recurrent[plane_index()], seat.rank, seat.warp),
+        projection_(arguments.projection[plane_index()], seat.rank, seat.warp),
+        unit_(recurrence_, seat.unit()),
+        dock_(seat) {
+    for_each_cell([&](int round) { states_[round] = unit_.begin(seat.in_batch(round), recurrence_.resumes); });
+  }
 
-    typename Unit::Lane lanes[Seat<S>::rounds] = {};
-    typename Unit::Step steps[Seat<S>::rounds];
-    const auto for_each_lane = [&](auto function) { seat.for_each_round([&](int round) { function(lanes[round]); }); };
-    const auto fetch = [&](const Moment& moment) {
-      for_each_lane([&](auto& lane) { unit.fetch(lane, moment); });
-      if (unit.has_resets()) for_each_lane([&](auto& lane) { unit.fetch_reset(lane, moment); });
-    };
-    const auto publish_h = [&](unsigned turn) {
-      seat.for_each_round([&](int round) { recurrent.publish(turn, round, {lanes[round].state[0]}); });
-    };
-    const auto see_to_memory = [&](const Moment& now) {
-      fetch(walk.moment<1>());
-      for_each_lane([&](auto& lane) { prefetch(lane, walk.moment<Walk<true>::lookahead>()); });
-      if (recurrence.saves) seat.for_each_round([&](int round) { unit.save(lanes[round], now, steps[round]); });
-      if (unit.has_cell_states()) for_each_lane([&](auto& lane) { unit.store_cell_state(lane, now); });
-    };
+  RECURRA_INLINE void run() {
+    if constexpr (Unit::forward) {
+      run_forward();
+    } else {
+      run_backward();
+    }
+    for_each_cell([&](int round) { unit_.end(seat_.in_batch(round), states_[round], !recurrence_.concludes); });
+  }
 
-    seat.for_each_round([&](int round) { unit.begin(lanes[round], seat.in_batch(round), recurrence.resumes); });
-    fetch(walk.first());
-    seat.meet();
-    publish_h(0);
+ private:
+  static constexpr ProductTiling kRecurrent = recurrent_product(kDock, Cell::gates, Operand<T>::scaled, Unit::forward);
+
+  template <class Function>
+  RECURRA_INLINE void for_each_cell(Function function) const {
+    if (seat_.has_cells()) seat_.for_each_round(function);
+  }
+
+  RECURRA_INLINE void run_forward() {
+    const auto publish_h = [&](unsigned turn, int round) { recurrent_.publish(turn, round, {states_[round][0]}); };
+    for_each_cell([&](int round) { publish_h(0, round); });
+    recurrent_.send_inputs(0);
 
     unsigned turn = 0;
     RECURRA_NO_UNROLL
-    for (; !walk.done(); walk.advance(), ++turn) {
-      const Moment now = walk.moment<0>();
-      complete(recurrent, turn);
-      seat.for_each_round(
-          [&](int round) { steps[round] = unit.advance(lanes[round], now, recurrent.take(turn, round)); });
-      if constexpr (Style::projected) {
-        seat.for_each_round([&](int round) { projection.publish(turn, round, {steps[round].state[0]}); });
-        projection.await_inputs(turn);
-        projection.multiply_inputs(turn);
-        see_to_memory(now);
-        projection.await_sums(turn);
-        seat.for_each_round([&](int round) { unit.project(lanes[round], now, projection.take(turn, round)[0]); });
+    for (; turn < static_cast<unsigned>(seat_.steps); ++turn) {
+      //0
+      recurrent_.await_inputs(turn);
+      //1
+      recurrent_.multiply_inputs(turn);
+      //2
+      sync_block();
+      //3
+      typename Unit::Step steps[kRounds];
+      for_each_cell([&](int round) {
+        steps[round] = unit_.advance(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round), recurrent_.take(turn, round));
+      });
+      if constexpr (kProjected) {
+        for_each_cell([&](int round) { projection_.publish(turn, round, {steps[round].unprojected}); });
+        projection_.await_inputs(turn);
+        projection_.multiply_inputs(turn);
+        projection_.await_sums(turn);
+        for_each_cell([&](int round) {
+          unit_.project(states_[round], dock_.entry(turn, round), projection_.take(turn, round)[0], steps[round]);
+        });
       }
-      publish_h(turn + 1);
-      // While h is on its way.
-      if constexpr (!Style::projected) see_to_memory(now);
-      for_each_lane([&](auto& lane) { unit.store_h(lane, now); });
+      for_each_cell([&](int round) { publish_h(turn + 1, round); });
+      //4
+      recurrent_.send_inputs(turn + 1);
+      //5
+      for_each_cell([&](int round) { dock_.leave(turn, round, steps[round]); });
     }
+    //E
+    sync_block();
+    recurrent_.await_inputs(turn);
+  }
 
-    for_each_lane([&](auto& lane) {
-      unit.end(lane, !recurrence.concludes);
-      unit.clear_padding(lane);
-    });
-    recurrent.await_inputs(turn);
-    seat.meet();
+  RECURRA_INLINE void run_backward() {
+    Values<float, Unit::gate_slots> dbias = {};
+    
+    sync_block();
+
+    RECURRA_NO_UNROLL
+    for (unsigned turn = 0; turn < static_cast<unsigned>(seat_.steps); ++turn) {
+      const auto dh = [&](int round) { return unit_.dh(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round)); };
+      if constexpr (kProjected) {
+        for_each_cell([&](int round) { projection_.publish(turn, round, {dh(round)}); });
+        projection_.send_inputs(turn);
+        projection_.await_inputs(turn);
+        projection_.multiply_inputs(turn);
+        projection_.await_sums(turn);
+      }
+      typename Unit::Step steps[kRounds];
+      for_each_cell([&](int round) {
+        float doutput = dh(round);
+        if constexpr (kProjected) doutput = projection_.take(turn, round)[0];
+        steps[round] = unit_.retreat(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round), doutput);
+      });
+      for_each_cell([&](int round) {
+        recurrent_.publish(turn, round, steps[round].operand);
+        dock_.leave(turn, round, steps[round]);
+        RECURRA_UNROLL
+        for (int k = 0; k < Unit::gate_slots; ++k) dbias[k] += steps[round].outputs[k];
+      });
+      //0
+      sync_block();
+      //1
+      recurrent_.multiply_inputs(turn);
+      //2
+      recurrent_.await_sums(turn);
+      //3
+      for_each_cell([&](int round) { states_[round][0] += recurrent_.take(turn, round)[0]; });
+    }
+    //E
+
+    if (seat_.has_cells() && unit_.has_cell()) {
+      const int part = static_cast<int>(seat_.tile) * Seat<S>::sequences_a_round + seat_.first_sequence;
+      RECURRA_UNROLL
+      for (int k = 0; k < Unit::gate_slots; ++k) unit_.dbias(recurrence_, part, k) = dbias[k];
+    }
+  }
+
+  const typename Unit::Arguments& recurrence_;
+  const Seat<S>& seat_;
+  const ResidentProduct<T, kRecurrent> recurrent_;
+  const typename ProjectionOf<T, kRecurrent>::Type projection_;
+  const Unit unit_;
+  const Dock<Unit, kDock> dock_;
+  typename Unit::State states_[kRounds] = {};
+};
+
+template <class Cell, class Unit, Tiling S>
+struct Resident {
+  using Arguments = ResidentArguments<typename Unit::Arguments>;
+  static constexpr int threads = (S.warps + kMoverWarps) * kLanes;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    using Team = Workers<Cell, Unit, S>;
+    const Seat<S> seat(arguments.recurrence);
+    if (seat.warp >= S.warps) {
+      if constexpr (S.registers > 0) lower_registers<kMoverRegisters>();
+      seat.meet_cluster();
+      run_movers<Unit, Team::kDock>(arguments.recurrence, seat);
+      seat.meet_cluster();
+    } else {
+      if constexpr (S.registers > 0) raise_registers<S.registers>();
+      Team workers(arguments, seat);
+      seat.meet_cluster();
+      workers.run();
+      seat.meet_cluster();
+    }
   }
 };
 
 template <class Cell, class T, Tiling S>
-struct ResidentBackward {
-  using Arguments = ResidentArguments<BackwardRecurrence>;
-  using Style = ResidentStyle<S.hidden, S.projection>;
-  using Unit = BackwardUnit<Cell, T, Style>;
-  static constexpr int threads = S.warps * kLanes;
-  static constexpr ProductTiling kRecurrent = recurrent_product(S, Cell::gates, Operand<T>::scaled, false);
-  static constexpr bool kSendsSums = kRecurrent.sends_sums();
-
-  RECURRA_INLINE static void run(const Arguments& arguments) {
-    const auto& recurrence = arguments.recurrence;
-    const Seat<S> seat;
-    const ResidentProduct<T, kRecurrent> recurrent(arguments.recurrent[plane_index()], seat.rank, seat.warp);
-    const typename ProjectionOf<T, kRecurrent>::Type projection(arguments.projection[plane_index()], seat.rank,
-                                                                seat.warp);
-    const Unit unit(recurrence, seat.unit());
-    const Prefetcher prefetch = unit.prefetcher();
-    Walk<false> walk(recurrence.sequences, recurrence.sweeps[plane_index()], seat.longest(recurrence.sequences));
-
-    typename Unit::Lane lanes[Seat<S>::rounds] = {};
-    typename Unit::Step steps[Seat<S>::rounds];
-    Values<float, Unit::slots> dbias = {};
-    const auto for_each_lane = [&](auto function) { seat.for_each_round([&](int round) { function(lanes[round]); }); };
-    const auto fetch = [&](const Moment& moment) {
-      for_each_lane([&](auto& lane) { unit.fetch(lane, moment); });
-      if (unit.has_h0()) for_each_lane([&](auto& lane) { unit.fetch_h0(lane, moment); });
-      if (unit.has_resets()) for_each_lane([&](auto& lane) { unit.fetch_reset(lane, moment); });
-      if (unit.has_cell_states()) for_each_lane([&](auto& lane) { unit.fetch_cell_state(lane, moment); });
-    };
-    const auto see_to_memory = [&](const Moment& now) {
-      fetch(walk.moment<1>());
-      seat.for_each_round([&](int round) {
-        prefetch(lanes[round], walk.moment<Walk<false>::lookahead>());
-        unit.store_step(lanes[round], now, steps[round]);
-        RECURRA_UNROLL
-        for (int k = 0; k < Unit::slots; ++k) dbias[k] += steps[round].dgates[k];
-      });
-    };
-
-    seat.for_each_round([&](int round) { unit.begin(lanes[round], seat.in_batch(round), recurrence.resumes); });
-    fetch(walk.first());
-    seat.meet();
-
-    RECURRA_NO_UNROLL
-    for (unsigned turn = 0; !walk.done(); walk.advance(), ++turn) {
-      const Moment now = walk.moment<0>();
-      if constexpr (Style::projected) {
-        seat.for_each_round([&](int round) {
-          const float dh = unit.dh(lanes[round], now);
-          projection.publish(turn, round, {dh});
-          unit.store_dh(lanes[round], now, dh);
-        });
-        complete(projection, turn);
-      }
-      seat.for_each_round([&](int round) {
-        if constexpr (Style::projected) {
-          steps[round] = unit.retreat(lanes[round], now, projection.take(turn, round)[0]);
-        } else {
-          steps[round] = unit.retreat(lanes[round], now, unit.dh(lanes[round], now));
-        }
-      });
-      seat.for_each_round([&](int round) { recurrent.publish(turn, round, steps[round].operand); });
-
-      // A cluster sees to memory while its sums are on their way. A block has only its product to hide loads behind.
-      recurrent.await_inputs(turn);
-      if constexpr (!kSendsSums) see_to_memory(now);
-      recurrent.multiply_inputs(turn);
-      if constexpr (kSendsSums) see_to_memory(now);
-      recurrent.await_sums(turn);
-      seat.for_each_round([&](int round) { lanes[round].state[0] += recurrent.take(turn, round)[0]; });
-    }
-
-    for_each_lane([&](auto& lane) {
-      unit.end(lane, !recurrence.concludes);
-      unit.clear_padding(lane);
-    });
-    if (seat.has_cells() && unit.has_cell()) {
-      const int part = static_cast<int>(seat.tile) * Seat<S>::sequences_a_round + seat.first_sequence;
-      RECURRA_UNROLL
-      for (int k = 0; k < Unit::slots; ++k) unit.dbias(part, k) = dbias[k];
-    }
-    seat.meet();
-  }
-};
+using ResidentForward = Resident<Cell, ForwardUnit<Cell, T, ResidentStyle<S.hidden, S.projection, S.saves>>, S>;
+template <class Cell, class T, Tiling S>
+using ResidentBackward = Resident<Cell, BackwardUnit<Cell, T, ResidentStyle<S.hidden, S.projection, S.saves>>, S>;
 
 }  // namespace recurra::gpu

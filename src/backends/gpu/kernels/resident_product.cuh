@@ -35,16 +35,19 @@ class ResidentProduct {
   static constexpr bool kSendsInputs = P.sends_inputs();
   static constexpr bool kSendsSums = P.sends_sums();
 
-  // A set is inputs[depth][sequence][unit], scales[depth][sequence] and sums[addend][sequence][row][unit].
+  // A set is inputs[depth] with their scales, and sums[addend][row][sequence].
   static constexpr int kSetBytes = P.set_bytes();
   static constexpr int kInputBytes = kLanes * sizeof(Number);
-  static constexpr int kInputPitch = P.input_bytes() / kDepth;
-  static constexpr int kScalePitch = P.scale_bytes() / kDepth;
-  static constexpr int kSumBytes = kLanes * sizeof(float);
+  static constexpr int kInputPitch = P.input_pitch();
   static constexpr int kSumPitch = P.sum_pitch();
+  static constexpr int kAddendPitch = kGroups * kOutputs * kSumPitch;
   static constexpr int kFirstInput = P.sets_offset();
-  static constexpr int kFirstScale = kFirstInput + P.input_bytes();
-  static constexpr int kFirstSum = kFirstScale + P.scale_bytes();
+  static constexpr int kFirstScale = kFirstInput + kSequences * kInputBytes;
+  static constexpr int kFirstSum = kFirstInput + P.input_bytes();
+  static constexpr int kOutbox = kFirstSum + P.sum_bytes();
+  static constexpr int kX = P.tiling.exchange;
+  static constexpr bool kDirect = kSendsInputs && kX == 0;
+  static constexpr bool kBulkSums = kSendsSums && kX == 2;
 
   // Two independent chains of products keep a tensor core busy; more would only cost registers.
   static constexpr int kColumnsAtOnce = least(kColumnTiles, 2);
@@ -55,7 +58,7 @@ class ResidentProduct {
  public:
   // sync_cluster() must follow, before the first publish.
   RECURRA_INLINE ResidentProduct(const PackedMatrix& matrix, int rank, int warp)
-      : tiles_(matrix, rank, warp), rank_(rank), group_(warp % kGroups) {
+      : tiles_(matrix, rank, warp), rank_(rank), warp_(warp), group_(warp % kGroups) {
     find_places(warp / kGroups);
     if constexpr (P.scaled) {
       RECURRA_UNROLL
@@ -79,7 +82,7 @@ class ResidentProduct {
     if (kGathers && !spans(cluster_group())) return;
     // Asked for first, so that it overlaps the search for the scale.
     float neighbour = 0;
-    if constexpr (kSendsInputs) neighbour = float_of(shuffle(bits_of(values[0]), lane_index() ^ 1));
+    if constexpr (kDirect) neighbour = float_of(shuffle(bits_of(values[0]), lane_index() ^ 1));
 
     float up = 1;
     float down = 1;
@@ -94,8 +97,8 @@ class ResidentProduct {
 
     Byte* const input = in_set(own_input_, turn) + round * kRoundSequences * kInputBytes;
     Byte* const scale = in_set(own_scale_, turn) + round * kRoundSequences * sizeof(float);
-    if constexpr (kSendsInputs) {
-      // Each four lanes send the whole group to one block.
+    if constexpr (kDirect) {
+ // Each four lanes send the whole group to one block.
       const unsigned pair = round_pair(Number{}, values[0] * up, neighbour * up);
       const int first = lane_index() % 4 * 8;
       const Words4 eight = {shuffle(pair, first), shuffle(pair, first + 2), shuffle(pair, first + 4),
@@ -113,12 +116,34 @@ class ResidentProduct {
     }
   }
 
+  RECURRA_INLINE void send_inputs(unsigned turn) const {
+    if constexpr (kSendsInputs && !kDirect) {
+      if constexpr (kX == 2) release_to_copies();
+      sync_first_warps<P.tiling.warps>();
+      const int bytes = own_groups() * kInputPitch;
+      Byte* const slice = in_set(slice_, turn);
+      RECURRA_UNROLL
+      for (int first = 0; first < kBlocks - 1; first += P.tiling.warps) {
+        if (first + P.tiling.warps > kBlocks - 1 && first + warp_ >= kBlocks - 1) continue;
+        const int rank = static_cast<unsigned>(rank_ + 1 + first + warp_) % kBlocks;
+        if constexpr (kX == 2) {
+          if (lane_index() == 0 && bytes > 0) send(address_in(rank, slice), address_in(rank, arrivals(turn)), slice, bytes);
+        } else {
+          RECURRA_UNROLL
+          for (int at = 0; at < kGroups * kInputPitch; at += 512) {
+            if (at + lane_index() * 16 < bytes) send_to(rank, turn, slice + at, as<Words4>(slice + at));
+          }
+        }
+      }
+    }
+  }
+
   // Every thread calls these three once a turn, in this order; `publish` comes before them, and `take` after.
   RECURRA_INLINE void await_inputs(unsigned turn) const {
     if constexpr (kSendsInputs) {
       receive(turn);
     } else {
-      sync_block();
+      sync_first_warps<P.tiling.warps>();
     }
   }
 
@@ -127,7 +152,18 @@ class ResidentProduct {
     RECURRA_UNROLL
     for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
       RECURRA_UNROLL
-      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce) multiply_patch(turn, row, column);
+      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce) multiply_patch(turn, row, column); }
+    if constexpr (kBulkSums) {
+      release_to_copies();
+      sync_warp();
+      RECURRA_UNROLL
+      for (int row = 0; row < kWarpHeight; ++row) {
+        const unsigned group = tiles_.first_row() + row;
+        Byte* const base = in_set(arrivals_, turn) - P.shared_offset;
+        if (lane_index() == 0 && group < kHeight)
+          send(address_in(group / kGroups, base + kFirstSum + rank_ * kAddendPitch + group % kGroups * kSumPitch),
+               address_in(group / kGroups, arrivals(turn)), base + kOutbox + group * kSumPitch, kSumPitch);
+      }
     }
   }
 
@@ -135,7 +171,7 @@ class ResidentProduct {
     if constexpr (kSendsSums) {
       if (has_outputs()) receive(turn);
     } else {
-      sync_block();
+      sync_first_warps<P.tiling.warps>();
     }
   }
 
@@ -146,7 +182,7 @@ class ResidentProduct {
     RECURRA_UNROLL
     for (int g = 0; g < kOutputs; ++g) {
       const float sum =
-          add_up<0, kAddends>(in_set(own_sums_, turn) + round * kRoundSequences * kSumPitch + g * kSumBytes);
+          add_up<0, kAddends>(in_set(own_sums_, turn) + round * kRoundSequences * kSumBytes + g * kSumPitch);
       result[g] = P.scaled ? sum * output_scales_[g] : sum;
     }
     return result;
@@ -165,18 +201,19 @@ class ResidentProduct {
     const int position = (kGathers ? cluster_group() : group_) * kInputs;
     if constexpr (kBlocks > 1) arrivals_ = place(P.shared_offset);
     own_input_ = place(kFirstInput + position * kInputPitch + sequence * kInputBytes +
-                       (kSendsInputs ? lane % 4 * 16 : lane * 2));
-    own_sums_ = place(kFirstSum + sequence * kSumPitch + group_ * kOutputs * kSumBytes + lane * 4);
+                       (kDirect ? lane % 4 * 16 : lane * 2));
+    own_sums_ = place(kFirstSum + sequence * kSumBytes + group_ * kOutputs * kSumPitch + lane * 4);
 
     // In a narrow tile the spare columns repeat the last sequence. Their sums are dropped.
     inputs_ = place(kFirstInput + tiles_.first_column() * kInputPitch + least(lane / 4, kSequences - 1) * kInputBytes +
                     lane % 4 * 16);
     const int addend = kSendsSums ? rank_ : tiles_.depth_index();
-    sums_ = place(kFirstSum + (addend * kSequences + lane % 4 * 2) * kSumPitch + lane / 4 * 16 +
-                  (kSendsSums ? 0 : tiles_.first_row() * kSumBytes));
+    sums_ = place((kBulkSums ? kOutbox : kFirstSum + addend * kAddendPitch) + lane % 4 * 2 * kSumBytes + lane / 4 * 16 +
+                  (kSendsSums && !kBulkSums ? 0 : tiles_.first_row() * kSumPitch));
+    if constexpr (kSendsInputs && !kDirect) slice_ = place(kFirstInput + rank_ * kGroups * kInputPitch + (kX == 1 ? lane * 16 : 0));
     if constexpr (P.scaled) {
-      own_scale_ = place(kFirstScale + (position + (kSendsInputs ? 0 : lane % kInputs)) * kScalePitch + sequence * 4);
-      scales_ = place(kFirstScale + tiles_.first_column() * kScalePitch + lane % 4 * 8);
+      own_scale_ = place(kFirstScale + (position + (kSendsInputs ? 0 : lane % kInputs)) * kInputPitch + sequence * 4);
+      scales_ = place(kFirstScale + tiles_.first_column() * kInputPitch + lane % 4 * 8);
     }
   }
 
@@ -184,7 +221,7 @@ class ResidentProduct {
   template <int kFirst, int kCount>
   RECURRA_INLINE static float add_up(Byte* sums) {
     if constexpr (kCount == 1) {
-      return as<float>(sums + kFirst * kSequences * kSumPitch);
+      return as<float>(sums + kFirst * kAddendPitch);
     } else {
       return add_up<kFirst, kCount / 2>(sums) + add_up<kFirst + kCount / 2, kCount - kCount / 2>(sums);
     }
@@ -216,7 +253,7 @@ class ResidentProduct {
       for_each_pair([&](int i, int /*row*/, int column) {
         Pair down = {{1, 1}};
         if constexpr (P.scaled)
-          down = as<Pair>(in_set(scales_, turn) + within_depth(run) * kScalePitch + column * kColumns * 4);
+          down = as<Pair>(in_set(scales_, turn) + within_depth(run) * kInputPitch + column * kColumns * 4);
         RECURRA_UNROLL
         for (int j = 0; j < 8; ++j) {
           const float addend = sums[i][j / 4][j % 4] * down.of[j % 2];
@@ -247,12 +284,12 @@ class ResidentProduct {
       const int lowest = column * kColumns + e;
       if (lowest >= kSequences || (lowest + 6 >= kSequences && lowest + lane_index() % 4 * 2 >= kSequences)) continue;
       const Words4 four = {bits_of(sums[0][e]), bits_of(sums[0][2 + e]), bits_of(sums[1][e]), bits_of(sums[1][2 + e])};
-      Byte* const place = in_set(sums_, turn) + lowest * kSumPitch;
-      if constexpr (kSendsSums) {
-        const auto group = static_cast<unsigned>(block_row);
-        send_to(static_cast<int>(group / kGroups), turn, place + group % kGroups * kSumBytes, four);
+      Byte* const place = in_set(sums_, turn) + lowest * kSumBytes;
+      if constexpr (kSendsSums && !kBulkSums) {
+ const auto group = static_cast<unsigned>(block_row);
+        send_to(static_cast<int>(group / kGroups), turn, place + group % kGroups * kSumPitch, four);
       } else {
-        as<Words4>(place + row * kSumBytes) = four;
+        as<Words4>(place + row * kSumPitch) = four;
       }
     }
   }
@@ -268,13 +305,19 @@ class ResidentProduct {
   }
 
   [[nodiscard]] RECURRA_INLINE int expected_bytes() const {
-    if constexpr (kGathers) {
+    if constexpr (kDirect) {
       return kDepth * kSequences * (kInputBytes + (P.scaled ? 4 : 0));
+    } else if constexpr (kGathers) {
+      return (kDepth - own_groups()) * kInputPitch;
     } else {
-      return kAddends * kSequences * kSumBytes * greatest(0, least(kGroups, P.spanning_groups - rank_ * kGroups));
+      return kAddends * kSequences * (kBulkSums ? kSumBytes : kLanes * 4) * own_groups();
     }
   }
 
+  // Of those that span the cluster.
+  [[nodiscard]] RECURRA_INLINE int own_groups() const {
+    return P.spanning_groups == kBlocks * kGroups ? kGroups : greatest(0, least(kGroups, P.spanning_groups - rank_ * kGroups));
+  }
   [[nodiscard]] RECURRA_INLINE int cluster_group() const { return rank_ * kGroups + group_; }
   RECURRA_INLINE static bool spans(int group) {
     return P.spanning_groups == kBlocks * kGroups || group < P.spanning_groups;
@@ -292,6 +335,7 @@ class ResidentProduct {
 
   ResidentTiles<P> tiles_;
   int rank_;
+ int warp_;
   int group_;
   Values<float, kOutputs> output_scales_ = {};
   Byte* arrivals_ = nullptr;
@@ -301,6 +345,7 @@ class ResidentProduct {
   Byte* inputs_ = nullptr;  // where its products read and write, for the warp's first tile
   Byte* scales_ = nullptr;
   Byte* sums_ = nullptr;
+  Byte* slice_ = nullptr;
 };
 
 }  // namespace recurra::gpu

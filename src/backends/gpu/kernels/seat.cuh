@@ -13,41 +13,41 @@ class Seat {
  public:
   static constexpr int rounds = S.rounds();
   static constexpr int sequences_a_round = S.sequences_a_round();
+  static constexpr bool all_have_cells = sequences_a_round * S.groups == S.warps;
 
   const int warp = warp_index();
   const int rank = static_cast<int>(block_index() % kBlocks);
   const unsigned tile = block_index() / kBlocks;
-  const int first_sequence = warp / S.groups;
-  const unsigned first_in_batch = pinned(static_cast<int>(tile * S.sequences + first_sequence));
+  const unsigned tile_start = tile * S.sequences;
+  const int first_sequence = warp / S.groups;  // in the tile, of this warp's cells
+  const int steps;                             // of the sweep, up to the end of the tile's longest sequence
+
+  RECURRA_INLINE explicit Seat(const Recurrence& recurrence) : steps(count_steps(recurrence)) {}
 
   [[nodiscard]] RECURRA_INLINE int unit() const { return (rank * S.groups + warp % S.groups) * kLanes + lane_index(); }
-  [[nodiscard]] RECURRA_INLINE unsigned in_batch(int round) const { return first_in_batch + round * sequences_a_round; }
-  [[nodiscard]] RECURRA_INLINE bool has_cells() const {
-    return sequences_a_round * S.groups == S.warps || first_sequence < sequences_a_round;
-  }
+  [[nodiscard]] RECURRA_INLINE unsigned in_batch(int round) const { return tile_start + first_sequence + round * sequences_a_round; }
+  [[nodiscard]] RECURRA_INLINE bool has_cells() const { return all_have_cells || first_sequence < sequences_a_round; }
 
-  // Calls `function` with each round in which this warp has cells.
+  // Calls `function` with each round in which this warp has cells, given that it has some.
   template <class Function>
   RECURRA_INLINE void for_each_round(Function function) const {
-    if (!has_cells()) return;
     RECURRA_UNROLL
     for (int round = 0; round < rounds; ++round) {
-      const int sequence = round * sequences_a_round + first_sequence;
-      if ((round + 1) * sequences_a_round <= S.sequences || sequence < S.sequences) function(round);
+      if ((round + 1) * sequences_a_round <= S.sequences || round * sequences_a_round + first_sequence < S.sequences) function(round);
     }
-  }
-
-  [[nodiscard]] RECURRA_INLINE int longest(const Sequences& sequences) const {
-    unsigned length = 0;
-    for (int sequence = lane_index(); sequence < S.sequences; sequence += kLanes) {
-      length = larger(length, length_of(sequences, tile * S.sequences + sequence));
-    }
-    return static_cast<int>(warp_max(length));
   }
 
   // A block may be sent to only after it has started, and before it ends.
-  RECURRA_INLINE static void meet() {
+  RECURRA_INLINE static void meet_cluster() {
     if constexpr (kBlocks > 1) sync_cluster();
+  }
+
+ private:
+  [[nodiscard]] RECURRA_INLINE int count_steps(const Recurrence& recurrence) const {
+    static_assert(S.sequences <= kLanes);
+    const Sweep& sweep = recurrence.sweeps[plane_index()];
+    const unsigned length = lane_index() < S.sequences ? length_of(recurrence.sequences, tile_start + lane_index()) : 0;
+    return greatest(0, least(static_cast<int>(warp_max(length)), sweep.end_step) - sweep.first_step);
   }
 };
 

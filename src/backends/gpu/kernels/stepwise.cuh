@@ -7,33 +7,86 @@
 
 namespace recurra::gpu {
 
-// Calls function(unit, lane, moment, at) with the lane's state loaded, and stores the state. `at` finds the unit's
-// element, in the given block, of the lane's row of a matrix with one row a sequence.
-template <class Unit, class Arguments, class Function>
-RECURRA_INLINE void for_each_lane(const Arguments& arguments, Function function) {
-  const auto& recurrence = arguments.recurrence;
-  const Sweep& sweep = recurrence.sweeps[plane_index()];
-  const StepPhase phase = arguments.phase;
-  Moment now = Moment::at(recurrence.sequences, arguments.steps[plane_index()], sweep.reversed);
-  // One direction may have more steps in a sweep than the other.
-  const bool stepping = phase == StepPhase::cell || phase == StepPhase::projection;
-  if (!stepping || now.step < sweep.first_step || now.step >= sweep.end_step) now.step = Moment::never;
+template <class Unit>
+class StepwiseCell {
+  using T = typename Unit::Stored;
+  using Arguments = StepwiseArguments<typename Unit::Arguments>;
 
-  for_each_item(static_cast<long long>(recurrence.sequences.batch) * recurrence.hidden, [&](long long item) {
-    const int sequence = static_cast<int>(item / recurrence.hidden);
-    const int index = static_cast<int>(item % recurrence.hidden);
-    const Unit unit(recurrence, index);
-    typename Unit::Lane lane = {};
-    unit.begin(lane, sequence, phase != StepPhase::begin || recurrence.resumes);
-    unit.fetch(lane, now);
-    if (unit.has_resets()) unit.fetch_reset(lane, now);
-    function(unit, lane, now, [&]<class Stored>(Stored /*type*/, const Rows& rows, int block) -> Stored& {
-      return *element<Stored>(rows, sequence, block * recurrence.hidden + index);
+ public:
+  const Unit unit;
+  const int sequence;
+  typename Unit::State state;
+  Entry entry = Entry::none;
+  typename Unit::Inputs inputs = {};
+
+  // Calls `function` with each cell, between loading its state and storing it.
+  template <class Function>
+  RECURRA_INLINE static void for_each(const Arguments& arguments, Function function) {
+    const auto& recurrence = arguments.recurrence;
+    for_each_item(static_cast<long long>(recurrence.sequences.batch) * recurrence.hidden, [&](long long item) {
+      StepwiseCell cell(arguments, static_cast<int>(item / recurrence.hidden), static_cast<int>(item % recurrence.hidden));
+      function(cell);
+      const bool ends = arguments.phase == StepPhase::end;
+      if (ends) cell.clear_padding();
+      cell.unit.end(cell.sequence, cell.state, !ends || !recurrence.concludes);
     });
-    if (phase == StepPhase::end) unit.clear_padding(lane);
-    unit.end(lane, phase != StepPhase::end || !recurrence.concludes);
-  });
-}
+  }
+
+  // The unit's element, in the given block, of a matrix with one row a sequence.
+  template <class Number>
+  RECURRA_INLINE Number& in(const Rows& rows, int block = 0) const {
+    return *element<Number>(rows, sequence, block * recurrence_.hidden + unit.index());
+  }
+
+  RECURRA_INLINE void store(const typename Unit::Step& step, bool of_cells, bool of_h) const {
+    if (entry == Entry::none) return;
+    Unit::for_each_output(recurrence_, row_, false, [&](auto band, T* start) {
+      if (band.of_h ? of_h : of_cells) for_each_value(band, [&](int slot, int at) { start[at] = rounded<T>(step.outputs[slot]); });
+    });
+  }
+
+ private:
+  RECURRA_INLINE StepwiseCell(const Arguments& arguments, int sequence, int index)
+      : unit(arguments.recurrence, index),
+        sequence(sequence),
+        state(unit.begin(sequence, arguments.phase != StepPhase::begin || arguments.recurrence.resumes)),
+        recurrence_(arguments.recurrence) {
+    const Sequences& sequences = recurrence_.sequences;
+    const Sweep& sweep = recurrence_.sweeps[plane_index()];
+    const int step = arguments.steps[plane_index()];
+    // One direction may have more steps in a sweep than the other.
+    const bool stepping = arguments.phase == StepPhase::cell || arguments.phase == StepPhase::projection;
+    if (!stepping || step < sweep.first_step || step >= sweep.end_step) return;
+
+    const Position at = Position::of(sequences, sequence, length_of(sequences, sequence), step, sweep.reversed);
+    const int flag_row = at.flag_row(sequences, sweep.reversed);
+    entry = at.entry(flag_row == Position::none ? 0 : sequences.resets[flag_row]);
+    row_ = at.row;
+    if (entry == Entry::none) return;
+    Unit::for_each_input(recurrence_, at, [&](auto band, const T* start, bool exists) {
+      if (exists) for_each_value(band, [&](int slot, int offset) { inputs[slot] = widen(start[offset]); });
+    });
+  }
+
+  RECURRA_INLINE void clear_padding() const {
+    for_each_padding_row(recurrence_.sequences, recurrence_.sweeps[plane_index()], sequence, [&](int row) {
+      Unit::for_each_output(recurrence_, row, true,
+                            [&](auto band, T* start) { for_each_value(band, [&](int /*slot*/, int at) { start[at] = T{}; }); });
+    });
+  }
+
+  // Calls function(slot, offset from the band's start).
+  template <class SomeBand, class Function>
+  RECURRA_INLINE void for_each_value(SomeBand /*band*/, Function function) const {
+    const int width = unit.width_of(SomeBand::of_h);
+    if (unit.index() >= width) return;
+    RECURRA_UNROLL
+    for (int block = 0; block < SomeBand::count; ++block) function(SomeBand::first + block, block * width + unit.index());
+  }
+
+  const typename Unit::Arguments& recurrence_;
+  int row_ = Position::none;
+};
 
 // A step is the recurrent product and the cell; with a projection, then its product and its phase.
 template <class Cell, class T, bool kProjected>
@@ -44,24 +97,25 @@ struct StepwiseForward {
   static constexpr int threads = kPlainThreads;
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
-    const StepPhase phase = arguments.phase;
-    for_each_lane<Unit>(arguments, [&](const Unit& unit, auto& lane, const Moment& now, auto at) {
-      if (phase == StepPhase::cell) {
+    StepwiseCell<Unit>::for_each(arguments, [&](StepwiseCell<Unit>& cell) {
+      if (arguments.phase == StepPhase::cell) {
         math::Gates<Cell, V> product;
         RECURRA_UNROLL
-        for (int g = 0; g < Cell::gates; ++g) product[g] = at(V{}, arguments.result, g);
-        const auto step = unit.advance(lane, now, product);
-        if (arguments.recurrence.saves) unit.save(lane, now, step);
-        if (unit.has_cell_states()) unit.store_cell_state(lane, now);
+        for (int g = 0; g < Cell::gates; ++g) product[g] = cell.template in<V>(arguments.result, g);
+        const auto step = cell.unit.advance(cell.state, cell.entry, cell.inputs, product);
+        cell.store(step, true, !kProjected);
         if constexpr (kProjected) {
-          at(T{}, arguments.projection_operand, 0) = rounded<T>(step.state[0]);
+          cell.template in<T>(arguments.projection_operand) = rounded<T>(step.unprojected);
           return;
         }
       }
-      if (!unit.has_h()) return;
-      if (phase == StepPhase::projection) unit.project(lane, now, at(V{}, arguments.result, 0));
-      unit.store_h(lane, now);
-      at(T{}, arguments.recurrent_operand, 0) = rounded<T>(lane.state[0]);
+      if (!cell.unit.has_h()) return;
+      if (kProjected && arguments.phase == StepPhase::projection) {
+        typename Unit::Step step = {};
+        cell.unit.project(cell.state, cell.entry, cell.template in<V>(arguments.result), step);
+        cell.store(step, false, true);
+      }
+      cell.template in<T>(arguments.recurrent_operand) = rounded<T>(cell.state[0]);
     });
   }
 };
@@ -76,24 +130,21 @@ struct StepwiseBackward {
   static constexpr int threads = kPlainThreads;
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
-    const StepPhase phase = arguments.phase;
-    for_each_lane<Unit>(arguments, [&](const Unit& unit, auto& lane, const Moment& now, auto at) {
-      const auto part = static_cast<int>(lane.sequence);
-      if (phase == StepPhase::begin) {
-        for (int k = 0; k < Unit::slots; ++k) unit.dbias(part, k) = 0;
-      } else if (kProjected && phase == StepPhase::projection && unit.has_h()) {
-        const V dh = unit.dh(lane, now);
-        unit.store_dh(lane, now, dh);
-        at(T{}, arguments.projection_operand, 0) = rounded<T>(dh);
-      } else if (phase == StepPhase::cell) {
-        if (unit.has_h0()) unit.fetch_h0(lane, now);
-        if (unit.has_cell_states()) unit.fetch_cell_state(lane, now);
-        const auto step = unit.retreat(lane, now, kProjected ? at(V{}, arguments.result, 0) : unit.dh(lane, now));
-        unit.store_step(lane, now, step);
+    StepwiseCell<Unit>::for_each(arguments, [&](StepwiseCell<Unit>& cell) {
+      const auto dbias = [&](int slot) -> double& { return cell.unit.dbias(arguments.recurrence, cell.sequence, slot); };
+      const V dh = cell.unit.dh(cell.state, cell.entry, cell.inputs);
+      if (arguments.phase == StepPhase::begin) {
+        for (int k = 0; k < Unit::gate_slots; ++k) dbias(k) = 0;
+      } else if (kProjected && arguments.phase == StepPhase::projection && cell.unit.has_h()) {
+        cell.template in<T>(arguments.projection_operand) = rounded<T>(dh);
+      } else if (arguments.phase == StepPhase::cell) {
+        const auto step =
+            cell.unit.retreat(cell.state, cell.entry, cell.inputs, kProjected ? cell.template in<V>(arguments.result) : dh);
+        cell.store(step, true, true);
         RECURRA_UNROLL
-        for (int k = 0; k < Unit::slots; ++k) unit.dbias(part, k) += step.dgates[k];
+        for (int k = 0; k < Unit::gate_slots; ++k) dbias(k) += step.outputs[k];
         RECURRA_UNROLL
-        for (int g = 0; g < Cell::gates; ++g) at(T{}, arguments.recurrent_operand, g) = rounded<T>(step.operand[g]);
+        for (int g = 0; g < Cell::gates; ++g) cell.template in<T>(arguments.recurrent_operand, g) = rounded<T>(step.operand[g]);
       }
     });
   }

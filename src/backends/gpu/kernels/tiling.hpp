@@ -9,6 +9,10 @@ namespace recurra::gpu {
 constexpr int kLanes = 32;
 constexpr int kTileBytes = kLanes * kLanes * 2;
 constexpr int kTileRegisters = 16;
+// Of one group of sums. The 16 spare bytes spread a warp's stores over all banks.
+constexpr int kSumBytes = kLanes * 4 + 16;
+constexpr int kMoverWarps = 4;
+constexpr int kMoverRegisters = 56;
 constexpr int kColumns = 8;  // sequences in one tensor-core product
 
 constexpr int parts_of(int value, int size) { return (value + size - 1) / size; }
@@ -21,7 +25,11 @@ struct Tiling {
   int projection;      // zero for none
   int groups;          // that a block owns
   int sequences;       // in a tile
-  int warps;           // a multiple of `groups`
+  int warps;  // that work, beside the movers; a multiple of `groups`
+  bool saves;  // forward keeps values for backward
+  int stages;  // steps whose inputs the dock holds
+  int registers;  // of a working thread, once the movers have given up theirs; zero if they do not
+  int exchange;
   int register_tiles;  // that a warp may keep; the rest of its tiles lie in shared memory
 
   [[nodiscard]] constexpr int hidden_groups() const { return parts_of(hidden, kLanes); }
@@ -75,17 +83,18 @@ struct ProductTiling {
   [[nodiscard]] constexpr int shared_tiles() const { return warp_tiles() - kept_tiles(); }
   [[nodiscard]] constexpr int column_tiles() const { return parts_of(tiling.sequences, kColumns); }
 
-  // Shared memory holds two barriers, two sets of inputs, scales and sums, and the tiles that registers cannot.
+  // Shared memory holds two barriers, two sets of inputs and sums, and the tiles that registers cannot.
   [[nodiscard]] constexpr int addends() const { return depth_warps() * (gathers() ? 1 : tiling.blocks()); }
-  [[nodiscard]] constexpr int input_bytes() const {
-    return depth() * (column_tiles() > 1 ? column_tiles() * kColumns : tiling.sequences) * kLanes * 2;
+  // A group of inputs for every sequence, and then their scales.
+  [[nodiscard]] constexpr int input_pitch() const {
+    return tiling.sequences * kLanes * 2 + (scaled ? parts_of(tiling.sequences, 4) * 16 : 0);
   }
-  [[nodiscard]] constexpr int scale_bytes() const { return scaled ? depth() * column_tiles() * kColumns * 4 : 0; }
-  // The 16 spare bytes spread a warp's stores over all banks.
-  [[nodiscard]] constexpr int sum_pitch() const { return tiling.groups * output_gates() * kLanes * 4 + 16; }
-  [[nodiscard]] constexpr int set_bytes() const {
-    return input_bytes() + scale_bytes() + addends() * tiling.sequences * sum_pitch();
-  }
+  // The last product reads its spare columns from whatever follows.
+  [[nodiscard]] constexpr int input_bytes() const { return depth() * input_pitch() + kColumns * kLanes * 2; }
+  [[nodiscard]] constexpr int sum_pitch() const { return tiling.sequences * kSumBytes; }
+  [[nodiscard]] constexpr int sum_bytes() const { return addends() * tiling.groups * output_gates() * sum_pitch(); }
+  [[nodiscard]] constexpr int outbox_bytes() const { return sends_sums() && tiling.exchange == 2 ? height() * sum_pitch() : 0; }
+  [[nodiscard]] constexpr int set_bytes() const { return input_bytes() + sum_bytes() + outbox_bytes(); }
   [[nodiscard]] constexpr int sets_offset() const { return shared_offset + 16; }
   [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + 2 * set_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return tiles_offset() + busy_warps() * shared_tiles() * kTileBytes; }
@@ -96,11 +105,38 @@ struct ProductTiling {
   }
 };
 
+// The start of shared memory: each cell's inputs for the next few steps, and its outputs of the last two.
+struct DockTiling {
+  Tiling tiling;
+  int element_bytes;
+  int inputs;  // values a cell
+  int outputs;
+
+  // Inputs and outputs are [stage][sequence][slot][unit]. Reset flags and entries are a word for each [stage][sequence].
+  [[nodiscard]] constexpr int slot_bytes() const { return tiling.groups * kLanes * element_bytes; }
+  [[nodiscard]] constexpr int inputs_offset() const { return 0; }
+  [[nodiscard]] constexpr int outputs_offset() const { return tiling.stages * tiling.sequences * inputs * slot_bytes(); }
+  [[nodiscard]] constexpr int flags_offset() const { return outputs_offset() + 2 * tiling.sequences * outputs * slot_bytes(); }
+  [[nodiscard]] constexpr int entries_offset() const { return flags_offset() + word_bytes(); }
+  [[nodiscard]] constexpr int shared_end() const { return entries_offset() + word_bytes(); }
+
+ private:
+  [[nodiscard]] constexpr int word_bytes() const { return parts_of(tiling.stages * tiling.sequences, 4) * 16; }
+};
+
+// The slots are those of ForwardUnit and BackwardUnit.
+template <class Counts>
+constexpr DockTiling dock_of(const Tiling& tiling, const Counts& cell, int element_bytes, bool forward) {
+  const int projected = tiling.projection > 0 ? 1 : 0;
+  if (forward) return {tiling, element_bytes, cell.gates, cell.states + (tiling.saves ? cell.saved + projected : 0)};
+  return {tiling, element_bytes, cell.saved + 1 + cell.states, 2 * cell.gates - cell.summed + 1 + projected};
+}
+
 // Forward gathers h for the recurrent weights, and reduces the projection. Backward does the reverse with the same
 // rows of each matrix, so that no block ever receives the gates' gradients, which are several times as many.
-constexpr ProductTiling recurrent_product(const Tiling& tiling, int gates, bool scaled, bool forward) {
-  return {tiling, forward ? Flow::gather : Flow::reduce, gates, tiling.state_groups(), scaled, tiling.register_tiles,
-          0};
+constexpr ProductTiling recurrent_product(const DockTiling& dock, int gates, bool scaled, bool forward) {
+  const Tiling& tiling = dock.tiling;
+  return {tiling, forward ? Flow::gather : Flow::reduce, gates, tiling.state_groups(), scaled, tiling.register_tiles, dock.shared_end()};
 }
 
 constexpr ProductTiling projection_product(const ProductTiling& recurrent) {

@@ -1,0 +1,214 @@
+// The warps of a resident kernel that move rows between global memory and the block's dock, and that alone know where
+// rows lie and how long sequences are. The other warps then touch only shared memory, at fixed addresses, and nothing
+// but arithmetic and the exchange is left in the chain of a step.
+//
+// All warps meet once before each step's cells, and once after the last. By the meeting before step t, its inputs
+// have landed, and the outputs of step t - 2 have left.
+#pragma once
+
+#include "backends/gpu/kernels/seat.cuh"
+
+namespace recurra::gpu {
+
+// A thread moves the same few units, a Piece, of every block of a row.
+template <class Unit, DockTiling D, class Piece>
+class Movers {
+  using T = typename Unit::Stored;
+  using Byte = unsigned char;
+  static constexpr Tiling S = D.tiling;
+  static constexpr int kThreads = kMoverWarps / 2 * kLanes;  // that load; as many store
+  static constexpr int kSlotBytes = D.slot_bytes();
+  static constexpr int kPieces = kSlotBytes / sizeof(Piece);  // in a slot
+  static constexpr int kFlags = D.flags_offset();
+  static constexpr int kEntries = D.entries_offset();
+  static constexpr int kInputs = D.inputs_offset();
+  static constexpr int kOutputs = D.outputs_offset();
+  static constexpr int kClusterUnits = S.blocks() * S.groups * kLanes;
+
+ public:
+  RECURRA_INLINE static void run(const typename Unit::Arguments& arguments, const Seat<S>& seat) {
+    const Movers movers(arguments, seat);
+    if (seat.warp < S.warps + kMoverWarps / 2) {
+      movers.load_all();
+    } else {
+      movers.store_all();
+    }
+  }
+
+ private:
+  // A piece of each block of one sequence's row.
+  struct Job {
+    int sequence;  // in the tile
+    int index;     // among the pieces of a slot
+    int unit;
+    bool exists;
+
+    template <class SomeBand>
+    [[nodiscard]] RECURRA_INLINE bool within(SomeBand band) const {
+      return exists && (width_of(band) == kClusterUnits || unit < width_of(band));
+    }
+    // In the part of the dock that begins at `stage`.
+    RECURRA_INLINE Piece* docked(Byte* stage, int slots, int slot) const {
+      return reinterpret_cast<Piece*>(stage + sequence * slots * kSlotBytes) + index + slot * kPieces;
+    }
+    template <class SomeBand>
+    RECURRA_INLINE Piece* in_row(SomeBand band, const T* start, int block) const {
+      return reinterpret_cast<Piece*>(const_cast<T*>(start) + static_cast<unsigned>(unit) + block * width_of(band));
+    }
+  };
+
+  template <class SomeBand>
+  RECURRA_INLINE static constexpr int width_of(SomeBand /*band*/) {
+    return SomeBand::of_h && S.projection > 0 ? S.projection : S.hidden;
+  }
+
+  RECURRA_INLINE Movers(const typename Unit::Arguments& arguments, const Seat<S>& seat)
+      : arguments_(arguments),
+        seat_(seat),
+        shared_(pinned_in_shared(shared_memory())),
+        first_in_warp_(static_cast<unsigned>(seat.warp - S.warps) * kLanes % kThreads),
+        first_unit_(pinned(seat.rank * S.groups * kLanes)),
+        reversed_(arguments.sweeps[plane_index()].reversed),
+        stride_(reversed_ == Unit::forward ? -1 : 1),
+        first_step_(arguments.sweeps[plane_index()].first_step + (stride_ > 0 ? 0 : seat.steps - 1)),
+        length_(lane_index() < S.sequences ? length_of(arguments.sequences, seat.tile_start + lane_index()) : 0) {}
+
+  // Each lane looks up the sequence of its own index in the tile.
+  [[nodiscard]] RECURRA_INLINE Position position(unsigned turn) const {
+    return Position::of(arguments_.sequences, seat_.tile_start + lane_index(),
+                        turn < static_cast<unsigned>(seat_.steps) ? length_ : 0, first_step_ + turn * stride_, reversed_);
+  }
+
+  template <class Function>
+  RECURRA_INLINE void for_each_job(Function function) const {
+    constexpr unsigned count = S.sequences * kPieces;
+    const auto pass = [&](unsigned first) {
+      const unsigned job = first + first_in_warp_ + lane_index();
+      const bool exists = count % kThreads == 0 || job < count;
+      const int index = static_cast<int>(job % kPieces);
+      function(Job{exists ? static_cast<int>(job / kPieces) : 0, index, first_unit_ + index * static_cast<int>(sizeof(Piece) / sizeof(T)), exists});
+    };
+    if constexpr (count <= 2 * kThreads) {
+      RECURRA_UNROLL
+      for (unsigned first = 0; first < count; first += kThreads) pass(first);
+    } else {
+      RECURRA_NO_UNROLL
+      for (unsigned first = 0; first < count; first += kThreads) pass(first);
+    }
+  }
+
+  RECURRA_INLINE void load_all() const {
+    RECURRA_NO_UNROLL
+    for (int turn = 1 - S.stages;; ++turn) {
+      if (turn >= 0) {
+        await_copies<S.stages - 2>();
+        if (notes_entries() && arguments_.sequences.resets != nullptr) note_reset(turn);
+        sync_block();
+        if (turn == seat_.steps) break;
+      }
+      request(turn + (S.stages - 1U));
+      commit_copies();
+    }
+    await_copies<0>();
+  }
+
+  RECURRA_INLINE void request(unsigned turn) const {
+    const Position own = position(turn);
+    Byte* const stage = shared_ + kInputs + turn % S.stages * S.sequences * Unit::input_slots * kSlotBytes;
+    for_each_job([&](const Job& job) {
+      const Position at = {static_cast<int>(seat_.tile_start + job.sequence), static_cast<int>(shuffle(own.row, job.sequence)),
+                           Unit::forward ? 0 : static_cast<int>(shuffle(own.earlier_row, job.sequence))};
+      if (!job.exists) return;
+      Unit::for_each_input(arguments_, at, [&](auto band, const T* start, bool exists) {
+        const bool reads = exists && at.row != Position::none && job.within(band);
+        RECURRA_UNROLL
+        for (int block = 0; block < band.count; ++block) {
+          copy(job.docked(stage, Unit::input_slots, band.first + block), job.in_row(band, start, block), reads);
+        }
+      });
+    });
+    if (notes_entries()) request_entry(turn, own);
+  }
+
+  // A reset flag comes with the word that holds it. Until it has, the entry's second byte keeps its place in that word.
+  RECURRA_INLINE void request_entry(unsigned turn, const Position& own) const {
+    auto entry = static_cast<unsigned>(own.entry(0));
+    if (arguments_.sequences.resets != nullptr) {
+      const int row = own.flag_row(arguments_.sequences, reversed_);
+      const Byte* flag = arguments_.sequences.resets + row;
+      const int before = static_cast<int>(reinterpret_cast<unsigned long long>(flag) % 4);
+      copy_bytes(&word(kFlags, turn), flag - before, row == Position::none ? 0 : before + 1);
+      entry |= before * 8 << 8;
+    }
+    word(kEntries, turn) = entry;
+  }
+  RECURRA_INLINE void note_reset(unsigned turn) const {
+    unsigned& entry = word(kEntries, turn);
+    entry = word(kFlags, turn) >> (entry >> 8) != 0 ? static_cast<unsigned>(Entry::reset) : entry & 0xff;
+  }
+  [[nodiscard]] RECURRA_INLINE bool notes_entries() const { return first_in_warp_ > 0 && lane_index() < S.sequences; }
+  [[nodiscard]] RECURRA_INLINE unsigned& word(int offset, unsigned turn) const {
+    return reinterpret_cast<unsigned*>(shared_ + offset)[turn % S.stages * S.sequences + lane_index()];
+  }
+
+  RECURRA_INLINE void store_all() const {
+    sync_block();
+    RECURRA_NO_UNROLL
+    for (unsigned turn = 0; turn < static_cast<unsigned>(seat_.steps); ++turn) {
+      const int own_row = position(turn).row;
+      sync_block();
+      Byte* const stage = shared_ + kOutputs + turn % 2 * S.sequences * Unit::output_slots * kSlotBytes;
+      for_each_job([&](const Job& job) {
+        const auto row = static_cast<int>(shuffle(own_row, job.sequence));
+        if (row == Position::none || !job.exists) return;
+        Piece pieces[Unit::output_slots];
+        RECURRA_UNROLL
+        for (int slot = 0; slot < Unit::output_slots; ++slot) pieces[slot] = *job.docked(stage, Unit::output_slots, slot);
+        store(job, row, false, [&](int slot) { return pieces[slot]; });
+      });
+    }
+    for_each_job([&](const Job& job) {
+      for_each_padding_row(arguments_.sequences, arguments_.sweeps[plane_index()], seat_.tile_start + job.sequence,
+                           [&](int row) { store(job, row, true, [](int /*slot*/) { return Piece{}; }); });
+    });
+  }
+
+  template <class PieceOfSlot>
+  RECURRA_INLINE void store(const Job& job, int row, bool padding, PieceOfSlot piece_of) const {
+    Unit::for_each_output(arguments_, row, padding, [&](auto band, T* start) {
+      if (!job.within(band)) return;
+      RECURRA_UNROLL
+      for (int block = 0; block < band.count; ++block) store_global(job.in_row(band, start, block), piece_of(band.first + block));
+    });
+  }
+
+  RECURRA_INLINE static void copy(Words4* shared, const Words4* global, bool exists) { copy_16_bytes(shared, global, exists); }
+  RECURRA_INLINE static void copy(unsigned* shared, const unsigned* global, bool exists) { copy_bytes(shared, global, exists ? 4 : 0); }
+  RECURRA_INLINE static void copy(unsigned short* shared, const unsigned short* global, bool exists) {
+    *shared = exists ? *global : 0;
+  }
+
+  const typename Unit::Arguments& arguments_;
+  const Seat<S>& seat_;
+  Byte* shared_;
+  unsigned first_in_warp_;  // this warp's first thread, among those that load or those that store
+  int first_unit_;
+  bool reversed_;
+  int stride_;
+  int first_step_;
+  int length_;
+};
+
+// Moves the widest pieces that the widths allow, or single elements if a caller's tensor is less aligned.
+template <class Unit, DockTiling D>
+RECURRA_INLINE void run_movers(const typename Unit::Arguments& arguments, const Seat<D.tiling>& seat) {
+  constexpr int common = (D.tiling.hidden | D.tiling.projection) * D.element_bytes;
+  constexpr int widest = common % 16 == 0 ? 16 : (common % 4 == 0 ? 4 : 2);
+  if (widest == D.element_bytes || arguments.aligned) {
+    Movers<Unit, D, typename PieceOf<widest>::Type>::run(arguments, seat);
+  } else {
+    Movers<Unit, D, typename PieceOf<D.element_bytes>::Type>::run(arguments, seat);
+  }
+}
+
+}  // namespace recurra::gpu
