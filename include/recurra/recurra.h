@@ -63,7 +63,8 @@ enum recurra_device { RECURRA_CPU = 0, RECURRA_GPU = 1 };
 enum recurra_flag {
   RECURRA_TRAINING = 1, /* forward fills a reserve, and backward may follow */
   RECURRA_NO_BIAS = 2,
-  RECURRA_ALLOW_TF32 = 4 /* float32 products on a GPU may keep ten mantissa bits */
+  RECURRA_ALLOW_TF32 = 4, /* float32 products on a GPU may keep ten mantissa bits */
+  RECURRA_RESETS = 8      /* calls may pass resets */
 };
 
 typedef struct recurra_config {
@@ -126,7 +127,7 @@ typedef struct recurra_inputs {
   const void* x;                  /* [R, I] */
   const void* h0;                 /* [L * D, B, P]; null means zeros */
   const void* c0;                 /* [L * D, B, H]; null means zeros */
-  const uint8_t* resets;          /* [R], optional: non-zero starts a new segment at that step */
+  const uint8_t* resets;          /* [R], with RECURRA_RESETS: non-zero starts a new segment there */
   const uint64_t* dropout_key;    /* one value on the plan's device; needed for dropout */
 } recurra_inputs;
 

@@ -165,6 +165,7 @@ void bind_problem(nb::module_& module) {
       .def_rw("steps", &Problem::steps)
       .def_rw("batch", &Problem::batch)
       .def_rw("rows", &Problem::rows)
+      .def_rw("resets", &Problem::resets)
       .def_rw("training", &Problem::training)
       .def_rw("tf32", &Problem::tf32)
       .def_rw("device_kind", &Problem::device_kind)

@@ -46,6 +46,7 @@ class Problem:
     steps: int
     batch: int
     rows: int
+    resets: bool
     training: bool
     tf32: bool
     device_kind: DeviceKind

@@ -66,7 +66,7 @@ recurra_status guarded(Work&& work) noexcept {
 
 // A failure leaves the handle null.
 template <class Handle, class Describe>
-recurra_status create(Handle** handle, Describe&& describe) noexcept {
+recurra_status create(Handle** handle, Describe&& describe) {
   return guarded([&] {
     required(handle, "the address for the new handle") = nullptr;
     *handle = new Handle{describe()};

@@ -51,7 +51,7 @@ const Struct& sized(const Struct* pointer, const char* name) {
 Problem problem_of(const recurra_config* config, const recurra_batch* batch) {
   const recurra_config& given = sized(config, "config");
   const Batch& shape = required(batch, "batch").batch;
-  constexpr std::uint32_t kKnownFlags = RECURRA_TRAINING | RECURRA_NO_BIAS | RECURRA_ALLOW_TF32;
+  constexpr std::uint32_t kKnownFlags = RECURRA_TRAINING | RECURRA_NO_BIAS | RECURRA_ALLOW_TF32 | RECURRA_RESETS;
   if ((given.flags & ~kKnownFlags) != 0) {
     fail(ErrorKind::unsupported, "config->flags is ", given.flags, "; Recurra " RECURRA_VERSION " knows the bits of ",
          kKnownFlags);
@@ -71,6 +71,7 @@ Problem problem_of(const recurra_config* config, const recurra_batch* batch) {
           .steps = shape.steps(),
           .batch = shape.size(),
           .rows = shape.rows(),
+          .resets = (given.flags & RECURRA_RESETS) != 0,
           .training = (given.flags & RECURRA_TRAINING) != 0,
           .tf32 = (given.flags & RECURRA_ALLOW_TF32) != 0,
           .device_kind = static_cast<DeviceKind>(given.device),

@@ -34,6 +34,7 @@ struct Problem {
   Index batch = 0;
   Index rows = 0;  // steps x batch, or fewer when packed
 
+  bool resets = false;    // calls may pass them
   bool training = false;  // forward fills a reserve, and backward may follow
   bool tf32 = false;      // float32 products on a GPU may keep ten mantissa bits
 
@@ -82,11 +83,12 @@ constexpr decltype(auto) visit_cell(CellKind cell, Function&& function) {
 // A cell's counts, for code that is not compiled once a cell.
 struct CellCounts {
   int gates, summed, states, saved;
+  bool reads_h;
 };
 
 constexpr CellCounts counts_of(CellKind cell) {
   return visit_cell(cell, []<class Cell>(Cell) {
-    return CellCounts{Cell::gates, Cell::summed, Cell::states, Cell::saved};
+    return CellCounts{Cell::gates, Cell::summed, Cell::states, Cell::saved, Cell::reads_h};
   });
 }
 

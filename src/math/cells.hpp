@@ -9,6 +9,7 @@
 //           early, and have one gradient
 //   states  h first
 //   saved   values that forward keeps for backward; never fewer than gates, so that they can replace the input terms
+// and, from reads_h, whether its backward needs the h that entered the step.
 #pragma once
 
 namespace recurra::math {
@@ -67,6 +68,7 @@ struct Lstm {
   static constexpr int summed = 4;
   static constexpr int states = 2;
   static constexpr int saved = 5;
+  static constexpr bool reads_h = false;
 
   template <class Math, class V>
   [[gnu::always_inline]] static Step<Lstm, V> forward(const Values<V, gates>& input, const Values<V, gates>& recurrent,
@@ -110,6 +112,7 @@ struct Gru {
   static constexpr int summed = 2;
   static constexpr int states = 1;
   static constexpr int saved = 4;
+  static constexpr bool reads_h = true;
 
   template <class Math, class V>
   [[gnu::always_inline]] static Step<Gru, V> forward(const Values<V, gates>& input, const Values<V, gates>& recurrent,
@@ -142,6 +145,7 @@ struct Elman {
   static constexpr int summed = 1;
   static constexpr int states = 1;
   static constexpr int saved = 1;
+  static constexpr bool reads_h = false;
 
   template <class Math, class V>
   [[gnu::always_inline]] static Step<Elman, V> forward(const Values<V, gates>& input, const Values<V, gates>& recurrent,

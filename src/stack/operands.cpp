@@ -91,6 +91,9 @@ void check(const Problem& problem, const Inputs& inputs) {
   check_required(problem, {"x", inputs.x}, problem.rows * problem.input);
   check_optional(problem, {{"h0", inputs.h0}});
   check_cell_states(problem, {{"c0", inputs.c0}});
+  if (inputs.resets != nullptr && !problem.resets) {
+    fail(kInvalid, "resets are given to a plan that was made without them; make it with RECURRA_RESETS");
+  }
   if (problem.drops() && inputs.dropout_key == nullptr) {
     fail(kInvalid, "dropout_key is null; dropout of ", problem.dropout, " needs a 64-bit key in the device's memory");
   }

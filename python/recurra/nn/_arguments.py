@@ -35,7 +35,7 @@ def direction_of(bidirectional: bool, reverse: bool) -> str:
     return "both" if bidirectional else "reverse" if reverse else "forward"
 
 
-def _settings_of(layer: torch.nn.RNNBase, x: Tensor) -> Settings:
+def _settings_of(layer: torch.nn.RNNBase, x: Tensor, resets: bool) -> Settings:
     reverse, cell_clip = options_of(layer)
     on_gpu = x.is_cuda
     if not (on_gpu or x.is_cpu or x.is_meta):
@@ -50,6 +50,7 @@ def _settings_of(layer: torch.nn.RNNBase, x: Tensor) -> Settings:
         layer.bias,
         layer.dropout if layer.training and layer.num_layers > 1 else 0.0,
         cell_clip,
+        resets,
         on_gpu and x.dtype is torch.float32 and torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32",
         1 if on_gpu else torch.get_num_threads(),
         forced.get(),
@@ -237,7 +238,7 @@ def prepare(
     autocast = _autocast_type(x) if torch._C._is_any_autocast_enabled() else None
     if autocast is not None:
         x = _cast(x, autocast)
-    settings = _settings_of(layer, x)
+    settings = _settings_of(layer, x, resets is not None)
     weights = _checked_weights(layer, settings, x, autocast)
     states = [None, None] if hx is None else _checked_states(layer, settings, hx, x, batch, autocast)
     if packed is not None and source.sorted_indices is not None:

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     bias: bool
     dropout: float
     cell_clip: float | None
+    resets: bool
     tf32: bool
     threads: int
     backend: str

@@ -68,6 +68,7 @@ def _problem_of(settings: Settings) -> _core.Problem:
     problem.input, problem.hidden, problem.projection = settings.input, settings.hidden, settings.projection
     problem.layers, problem.bias, problem.dropout = settings.layers, bool(settings.bias), float(settings.dropout)
     problem.cell_clip = math.inf if settings.cell_clip is None else float(settings.cell_clip)
+    problem.resets = settings.resets
     problem.tf32, problem.threads, problem.backend = settings.tf32, settings.threads, settings.backend
     return problem
 

@@ -13,6 +13,7 @@ add_library(recurra_gpu STATIC
   planner.cpp
   resident_cost.cpp
   resident_sweeper.cpp
+  row_sum.cpp
   stepwise_sweeper.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)

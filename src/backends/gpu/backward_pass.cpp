@@ -8,39 +8,51 @@ BackwardPass::BackwardPass(Runtime& runtime, const Problem& problem, Index layer
                            const Sweeper<Pass::backward>& sweeper)
     : LayerPass(runtime, problem, layer, sweeper.scratch_bytes()),
       sweeper_(sweeper),
+      // Where every sequence has every step and no reset, the h that entered a step is simply y, a step earlier.
+      keeps_previous_h_(problem.resets || problem.batch_kind == BatchKind::padded ||
+                        problem.rows != problem.steps * problem.batch),
       slot_width_((2 * cell_.gates - cell_.summed) * problem.hidden),
-      gradients_(scratch_, problem.directions(), problem.rows, slot_width_ + problem.state_width() + problem.projection,
-                 problem.type),
-      bias_parts_(scratch_, problem.directions(), sweeper.bias_parts(), slot_width_, DataType::float64, false) {
+      gradients_(scratch_, problem.directions(), problem.rows,
+                 slot_width_ + problem.projection + (keeps_previous_h_ ? problem.state_width() : 0), problem.type),
+      bias_parts_(scratch_, problem.directions(), sweeper.bias_parts(), slot_width_, DataType::float64, false),
+      dinput_(runtime, problem, gate_width_, input_width_, {problem.rows, gradients_.stride(), input_width_}, {}),
+      dsummed_(plan_recurrent(cell_.summed)),
+      dunsummed_(plan_recurrent(cell_.gates - cell_.summed)),
+      dprojection_(runtime, problem, problem.projection, problem.hidden,
+                   {problem.rows, gradients_.stride(), saved_.stride()}, {}) {
   if (problem.bias) sum_bias_ = &load_kernel(runtime, bias_source(problem.type));
   // The padding of a later layer's input is the zeros that the layer before it wrote.
   if (problem.batch_kind == BatchKind::padded && layer == 0 && input_width_ > 0) {
     clear_padding_ = &load_kernel(runtime, clear_padding_source(problem.type));
     cleared_input_ = scratch_.take(problem.rows * input_width_ * size_of(problem.type));
   }
-
   Products products(runtime, problem);
-  const Index rows = problem.rows;
-  const Index hidden = problem.hidden;
-  const Index width = problem.state_width();
+  dx_ = products.plan(
+      {problem.rows, input_width_, gate_width_, as_stored(gradients_.stride()), as_stored(input_width_), input_width_});
+  workspace_ =
+      scratch_.take(std::max({products.workspace_bytes(), dinput_.workspace_bytes(), dsummed_.workspace_bytes(),
+                              dunsummed_.workspace_bytes(), dprojection_.workspace_bytes()}));
+}
+
+RowSum BackwardPass::plan_recurrent(int gates) const {
+  const Index height = gates * problem_.hidden;
+  const Index width = problem_.state_width();
   const Index stride = gradients_.stride();
-  const auto over_rows = [&](Index height, Index columns, Index operand_stride) {
-    return products.plan({height, columns, rows, transposed(stride), as_stored(operand_stride), columns});
-  };
-  dx_ = products.plan({rows, input_width_, gate_width_, as_stored(stride), as_stored(input_width_), input_width_});
-  dinput_ = over_rows(gate_width_, input_width_, input_width_);
-  dsummed_ = over_rows(cell_.summed * hidden, width, stride);
-  dunsummed_ = over_rows((cell_.gates - cell_.summed) * hidden, width, stride);
-  dprojection_ = over_rows(problem.projection, hidden, saved_.stride());
-  workspace_ = scratch_.take(products.workspace_bytes());
+  if (keeps_previous_h_) return {runtime_, problem_, height, width, {problem_.rows, stride, stride}, {}};
+  return {runtime_,
+          problem_,
+          height,
+          width,
+          {problem_.rows - problem_.batch, stride, problem_.output_width()},
+          {problem_.batch, stride, width}};
 }
 
 void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& gradients) const {
   const Index width = problem_.state_width();
-  BackwardRecurrence recurrence = {};
-  describe(recurrence, call, inputs, {gradients.dhn, gradients.dcn}, {gradients.dh0, gradients.dc0});
   const Index state_bytes = width * size_of(problem_.type);
   void* h0 = const_cast<void*>(inputs.h0);
+  BackwardRecurrence recurrence = {};
+  describe(recurrence, call, inputs, {gradients.dhn, gradients.dcn}, {gradients.dh0, gradients.dc0});
   recurrence.h0 = {{h0, advance(h0, problem_.batch * state_bytes)}, static_cast<int>(state_bytes)};
   recurrence.saved = saved_.rows(gradients.reserve);
   recurrence.y = side_by_side(gradients.y, problem_, width);
@@ -48,12 +60,27 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
   recurrence.dcell_states = side_by_side(gradients.dcell_states, problem_, problem_.hidden);
   recurrence.aligned = start_on_16_bytes(recurrence.h0, recurrence.y, recurrence.dy, recurrence.dcell_states);
   recurrence.gradients = gradients_.rows(call.scratch);
+  recurrence.keeps_previous_h = keeps_previous_h_;
   for (int direction = 0; direction < problem_.directions(); ++direction) {
-    
     recurrence.dbias[direction] = static_cast<double*>(bias_parts_.at(call.scratch, direction));
   }
   sweeper_.run(recurrence, inputs.weights, call.scratch, call.stream);
-  multiply_out(call, inputs, gradients);
+
+  const bool reads_input = std::ranges::any_of(gradients.weights, [](const auto& out) { return out.input != nullptr; });
+  const void* x = reads_input ? finite_input(call, inputs) : nullptr;
+  void* workspace = advance(call.scratch, workspace_);
+  for (int direction = 0; direction < problem_.directions(); ++direction) {
+    const void* dgates = gradients_.at(call.scratch, direction);
+    const WeightGradients& out = gradients.weights[direction];
+    if (dx_ && gradients.dx != nullptr) {
+      dx_->run(dgates, inputs.weights[direction].input, gradients.dx, direction > 0, workspace, call.stream);
+    }
+    dinput_.run({dgates, x}, {}, out.input, workspace, call.stream);
+    sum_recurrent(call, recurrence, direction, out.recurrent);
+    dprojection_.run({gradients_.at(call.scratch, direction, slot_width_),
+                      saved_.at(gradients.reserve, direction, cell_.saved * problem_.hidden)},
+                     {}, out.projection, workspace, call.stream);
+  }
   sum_biases(call, gradients);
 }
 
@@ -66,26 +93,23 @@ const void* BackwardPass::finite_input(const Call& call, const Inputs& inputs) c
   return arguments.out;
 }
 
-void BackwardPass::multiply_out(const Call& call, const Inputs& inputs, const Gradients& gradients) const {
-  const auto multiply = [&](const auto& product, const void* a, const void* b, void* result, bool accumulate = false) {
-    if (product && result != nullptr)
-      product->run(a, b, result, accumulate, advance(call.scratch, workspace_), call.stream);
+void BackwardPass::sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int direction,
+                                 void* result) const {
+  // In rows: where the direction's first step lies, where its later ones begin, and where the outputs before those do.
+  const bool reversed = problem_.runs_reversed(direction);
+  const Index first = reversed ? problem_.rows - problem_.batch : 0;
+  const Index later = reversed || keeps_previous_h_ ? 0 : problem_.batch;
+  const Index earlier = reversed ? problem_.batch : 0;
+  const void* previous_h = keeps_previous_h_ ? gradients_.at(call.scratch, direction, slot_width_ + problem_.projection)
+                                             : advance(recurrence.y.data[direction], earlier * recurrence.y.pitch);
+  const auto sum = [&](const RowSum& gates, Index column, void* out) {
+    const void* top = gradients_.at(call.scratch, direction, column);
+    const Index pitch = recurrence.gradients.pitch;
+    gates.run({advance(top, later * pitch), previous_h}, {advance(top, first * pitch), recurrence.h0.data[direction]},
+              out, advance(call.scratch, workspace_), call.stream);
   };
-  const bool reads_input = std::ranges::any_of(gradients.weights, [](const auto& out) { return out.input != nullptr; });
-  const void* x = reads_input ? finite_input(call, inputs) : nullptr;
-  const Index width = problem_.state_width();
-  const Index summed_bytes = cell_.summed * problem_.hidden * width * size_of(problem_.type);
-
-  for (int direction = 0; direction < problem_.directions(); ++direction) {
-    const auto column = [&](Index index) { return gradients_.at(call.scratch, direction, index); };
-    const WeightGradients& out = gradients.weights[direction];
-    multiply(dx_, column(0), inputs.weights[direction].input, gradients.dx, direction > 0);
-    multiply(dinput_, column(0), x, out.input);
-    multiply(dsummed_, column(0), column(slot_width_), out.recurrent);
-    multiply(dunsummed_, column(gate_width_), column(slot_width_), advance(out.recurrent, summed_bytes));
-    multiply(dprojection_, column(slot_width_ + width),
-             saved_.at(gradients.reserve, direction, cell_.saved * problem_.hidden), out.projection);
-  }
+  sum(dsummed_, 0, result);
+  sum(dunsummed_, gate_width_, advance(result, cell_.summed * problem_.hidden * recurrence.h0.pitch));
 }
 
 void BackwardPass::sum_biases(const Call& call, const Gradients& gradients) const {

@@ -28,16 +28,20 @@ KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pas
   if (choice.strategy == Strategy::stepwise) {
     return source("stepwise", name, text("Stepwise", head, problem.projection > 0 ? "true" : "false", ">"));
   }
-  const auto& [hidden, projection, groups, sequences, warps, saves, stages, registers, exchange, register_tiles] = choice.tiling;
+  const auto& [hidden, projection, groups, sequences, warps, saves, stages, registers, register_tiles] = choice.tiling;
   return source("resident", name,
                 text("Resident", head, "Tiling{", hidden, ", ", projection, ", ", groups, ", ", sequences, ", ", warps,
-                     ", ", saves ? "true" : "false", ", ", stages, ", ", registers, ", ", exchange, ", ", register_tiles, "}>"));
+                     ", ", saves ? "true" : "false", ", ", stages, ", ", registers, ", ", register_tiles, "}>"));
 }
 
 KernelSource pack_source(DataType type) { return source("pack", "pack", text("Pack<", device_type(type), ">")); }
 
 KernelSource bias_source(DataType type) {
   return source("plain", "sum_bias", text("SumBias<", device_type(type), ">"));
+}
+
+KernelSource add_parts_source(DataType type) {
+  return source("plain", "add_parts", text("AddParts<", device_type(type), ">"));
 }
 
 KernelSource dropout_source(DataType type) {
@@ -56,6 +60,7 @@ std::vector<KernelSource> sources_of(const Choice& choice, const Problem& proble
   if (problem.batch_kind != BatchKind::dense) sources.push_back(table_source());
   if (problem.drops()) sources.push_back(dropout_source(problem.type));
   if (pass == Pass::backward) {
+    sources.push_back(add_parts_source(problem.type));
     if (problem.bias) sources.push_back(bias_source(problem.type));
     if (problem.batch_kind == BatchKind::padded) sources.push_back(clear_padding_source(problem.type));
   }

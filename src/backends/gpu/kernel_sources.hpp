@@ -10,6 +10,7 @@ namespace recurra::gpu {
 KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pass pass);
 KernelSource pack_source(DataType type);
 KernelSource bias_source(DataType type);
+KernelSource add_parts_source(DataType type);
 KernelSource dropout_source(DataType type);
 KernelSource clear_padding_source(DataType type);
 KernelSource table_source();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.hpp"
-#include "backends/gpu/launching.hpp"
+#include "backends/gpu/row_sum.hpp"
 #include "backends/gpu/sweeper.hpp"
 
 namespace recurra::gpu {
@@ -54,18 +54,21 @@ class BackwardPass : public LayerPass {
   void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
 
  private:
+  [[nodiscard]] RowSum plan_recurrent(int gates) const;
   [[nodiscard]] const void* finite_input(const Call& call, const Inputs& inputs) const;
-  void multiply_out(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
+  void sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int direction, void* result) const;
   void sum_biases(const Call& call, const Gradients& gradients) const;
 
   const Sweeper<Pass::backward>& sweeper_;
+  bool keeps_previous_h_;
   Index slot_width_;  // of the gates' gradients
   Region gradients_;
   Region bias_parts_;
+  RowSum dinput_, dsummed_, dunsummed_, dprojection_;
+  std::shared_ptr<const Product> dx_;
   const Kernel* sum_bias_ = nullptr;
   const Kernel* clear_padding_ = nullptr;
   Index cleared_input_ = 0;
-  std::shared_ptr<const Product> dx_, dinput_, dsummed_, dunsummed_, dprojection_;
   Index workspace_ = 0;
 };
 

@@ -62,7 +62,7 @@ std::optional<Choice> fit(Tiling tiling, const Problem& problem, const Hardware&
   if (tiling.warps % tiling.groups != 0 || parts_of(tiling.hidden_groups(), blocks) != tiling.groups) return {};
 
   tiling.stages = tiling.rounds() > 1 ? 2 : 4;
-  tiling.exchange = 1;
+
   if (hardware.properties.shifts_registers) tiling.registers = shifted_registers(tiling.warps);
   tiling.register_tiles = register_room(tiling, problem, pass);
   if (tiling.register_tiles < 0) return {};
@@ -84,8 +84,15 @@ std::vector<Choice> resident_choices(const Problem& problem, const Hardware& har
   for (const int groups : kGroupCounts) {
     for (const int sequences : kSequenceCounts) {
       for (const int warps : kWarpCounts) {
-        const Tiling tiling = {
-            static_cast<int>(problem.hidden), static_cast<int>(problem.projection), groups, sequences, warps, problem.training, 0, 0, 0, 0};
+        const Tiling tiling = {static_cast<int>(problem.hidden),
+                               static_cast<int>(problem.projection),
+                               groups,
+                               sequences,
+                               warps,
+                               problem.training,
+                               0,
+                               0,
+                               0};
         if (!request.allows(tiling)) continue;
         const std::optional<Choice> choice = fit(tiling, problem, hardware, pass);
         if (choice && request.allows(choice->strategy)) choices.push_back(*choice);

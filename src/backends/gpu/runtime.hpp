@@ -17,7 +17,7 @@ struct DeviceProperties {
   int shared_bytes = 0;       // the most that one block can be given
   bool matrix_units = false;  // 16 x 8 x 16 products in both 16-bit types
   bool clusters = false;
-  bool shifts_registers = false;  // between the warps of a running block
+  bool shifts_registers = false;        // between the warps of a running block
   Index window_bytes = Index{1} << 28;  // of input terms at once in inference: enough to hide the cost of a launch
 };
 
@@ -60,6 +60,14 @@ struct MatrixLayout {
   auto operator<=>(const MatrixLayout&) const = default;
 };
 
+// Several products of one shape, side by side.
+struct Repeats {
+  Index count = 1;
+  Index a = 0, b = 0, c = 0;  // in elements, from each one's matrices to the next one's
+
+  auto operator<=>(const Repeats&) const = default;
+};
+
 // c[m, n] = op(a)[m, k] . op(b)[k, n], plus c if `accumulate`, summed in float32 (float64 for float64).
 // No size is zero. The result repeats bit for bit.
 struct ProductShape {
@@ -69,6 +77,7 @@ struct ProductShape {
   DataType operand = DataType::float32;
   DataType result = DataType::float32;  // the operands' type, or float32 for 16-bit operands
   bool tf32 = false;
+  Repeats repeats = {};
 
   auto operator<=>(const ProductShape&) const = default;
 };

@@ -113,8 +113,8 @@ static void bad_configurations_are_refused(const recurra_batch* batch) {
   INVALID(recurra_plan_create(&config, batch, &plan), "cell is 17");
   config.threads = (int64_t)1 << 32;
   UNSUPPORTED(recurra_plan_create(&config, batch, &plan), "threads is 4294967296");
-  config.flags = 8;
-  UNSUPPORTED(recurra_plan_create(&config, batch, &plan), "flags is 8");
+  config.flags = 16;
+  UNSUPPORTED(recurra_plan_create(&config, batch, &plan), "flags is 16");
   config.struct_size = 0;
   INVALID(recurra_plan_create(&config, batch, &plan), "struct_size is 0");
 

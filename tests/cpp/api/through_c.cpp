@@ -41,7 +41,8 @@ auto make_batch(Device& device, const Problem& problem, const Batch& batch) {
 }
 
 auto make_plan(const Problem& problem, const recurra_batch* batch) {
-  const int flags = RECURRA_TRAINING | (problem.bias ? 0 : RECURRA_NO_BIAS) | (problem.tf32 ? RECURRA_ALLOW_TF32 : 0);
+  const int flags = RECURRA_TRAINING | RECURRA_RESETS | (problem.bias ? 0 : RECURRA_NO_BIAS) |
+                    (problem.tf32 ? RECURRA_ALLOW_TF32 : 0);
   const recurra_config config{.struct_size = sizeof config,
                               .cell = static_cast<int>(problem.cell),
                               .type = static_cast<int>(problem.type),

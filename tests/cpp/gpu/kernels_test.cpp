@@ -95,6 +95,20 @@ TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
   }
 }
 
+// The number of rows is prime, so that some are left over from the runs.
+TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
+  for (const Case& shape : {kCases[0], kCases[11]}) {
+    const emulator::Recording recording;
+    EXPECT_TRUE(agrees(problem_of(shape), Batch::dense(1031, 1)));
+    EXPECT_GE(std::ranges::count(recording.work(), "recurra_add_parts", &emulator::Work::name), 4);
+  }
+}
+
+TEST(Kernels, TakeTheGradientOfASingleStepFromTheInitialStateAlone) {
+  for (const bool given : {false, true})
+    EXPECT_TRUE(agrees(problem_of(kBlock), Batch::dense(1, 4), {.initial_state = given}));
+}
+
 TEST(Kernels, StackLayersWithDropoutOverAnInputOfNoWidth) {
   Problem problem = problem_of(kBlock);
   problem.input = 0;

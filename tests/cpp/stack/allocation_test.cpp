@@ -42,7 +42,8 @@ int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noex
 namespace recurra::test {
 namespace {
 
-void expect_no_allocation(const Problem& problem, const Batch& batch) {
+void expect_no_allocation(Problem problem, const Batch& batch) {
+  problem.resets = true;
   const int before_planning = allocations;
   const Plan plan(with_batch(problem, batch));
   ASSERT_GT(allocations, before_planning) << "allocations are not being counted";

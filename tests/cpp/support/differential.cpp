@@ -127,7 +127,9 @@ Report judge(const Problem& problem, const Batch& batch, const Operands& operand
 }
 
 Report compare(const Problem& problem, const Batch& batch, const Operands& operands, const Options& options) {
-  const Plan plan(with_batch(problem, batch));
+  Problem whole = with_batch(problem, batch);
+  whole.resets = !operands.resets.empty();
+  const Plan plan(whole);
   HostCall call(plan, batch, operands, options);
   const std::vector<std::string> faults = call.run();
   Report report = judge(problem, batch, operands, call.results());

@@ -104,6 +104,8 @@ constexpr int kTransposeB = 4;
 constexpr std::int32_t kAsItLies = 0;
 constexpr std::int32_t kTransposed = 1;
 
+constexpr int kLayoutCount = 5;
+constexpr int kLayoutStep = 6;
 constexpr int kPreferWorkspaceBytes = 1;
 constexpr int kPreferReductions = 3;
 constexpr int kPreferAlignmentA = 5;
@@ -126,6 +128,7 @@ struct Heuristic {
   F(cublasLtCreate, Status(Handle*))                                                                           \
   F(cublasLtGetStatusString, const char*(Status))                                                              \
   F(cublasLtMatrixLayoutCreate, Status(Handle*, int, std::uint64_t, std::uint64_t, std::int64_t))              \
+  F(cublasLtMatrixLayoutSetAttribute, Status(Handle, int, const void*, std::size_t))                           \
   F(cublasLtMatrixLayoutDestroy, Status(Handle))                                                               \
   F(cublasLtMatmulDescCreate, Status(Handle*, int, int))                                                       \
   F(cublasLtMatmulDescDestroy, Status(Handle))                                                                 \

@@ -4,13 +4,13 @@
 // The cells carry an attribute for the host's compilers.
 #pragma nv_diag_suppress 1097
 
-#define RECURRA_KERNEL(name, ...)                                 \
-  namespace recurra::gpu {                                        \
+#define RECURRA_KERNEL(name, ...)                                  \
+  namespace recurra::gpu {                                         \
   using Kernel = __VA_ARGS__;                                      \
   extern "C" __global__ void __launch_bounds__(Kernel::threads, 1) \
       name(const __grid_constant__ Kernel::Arguments arguments) {  \
     Kernel::run(arguments);                                        \
-  }                                                               \
+  }                                                                \
   }
 
 #define RECURRA_INLINE __forceinline__
@@ -107,23 +107,28 @@ RECURRA_INLINE float fast_reciprocal(float x) {
 // Global memory
 
 RECURRA_INLINE void store_global(Words4* to, const Words4& value) {
-  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(value.x), "r"(value.y), "r"(value.z),
+               "r"(value.w));
 }
 template <class T>
 RECURRA_INLINE void store_global(T* to, T value) {
   *to = value;
 }
 
-RECURRA_INLINE unsigned shared_address(const void* local) { return static_cast<unsigned>(__cvta_generic_to_shared(local)); }
+RECURRA_INLINE unsigned shared_address(const void* local) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(local));
+}
 
 // These start a copy from global to shared memory, both aligned to its size: the first `bytes` of a word, or all or
 // none of 16 bytes. The rest become zeros, and are not read. The copy has landed once its thread has committed it and
 // awaited it.
 RECURRA_INLINE void copy_bytes(unsigned* shared, const void* global, int bytes) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes) : "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes)
+               : "memory");
 }
 RECURRA_INLINE void copy_16_bytes(Words4* shared, const void* global, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(exists ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+               "r"(exists ? 16 : 0)
                : "memory");
 }
 RECURRA_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -253,6 +258,5 @@ RECURRA_INLINE void send(ClusterAddress to, ClusterAddress arrivals, const void*
                : "memory");
 }
 RECURRA_INLINE void release_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-RECURRA_INLINE void sync_warp() { __syncwarp(); }
 
 }  // namespace recurra::gpu

@@ -38,7 +38,8 @@ int blas_type(DataType type) {
 
 // cuBLASLt is column-major, so it sees each matrix transposed, and computes c' = op(b)' . op(a)': its A is our b.
 
-Owned describe_matrix(DataType type, Index rows, Index columns, const MatrixLayout& layout) {
+Owned describe_matrix(DataType type, Index rows, Index columns, const MatrixLayout& layout, Index repeats,
+                      std::int64_t step) {
   if (layout.transposed) std::swap(rows, columns);
   const Index stride = rows == 1 ? std::max(layout.stride, columns) : layout.stride;
   Handle matrix = nullptr;
@@ -46,7 +47,15 @@ Owned describe_matrix(DataType type, Index rows, Index columns, const MatrixLayo
                                                  narrow<int>(rows, "a matrix's height"),
                                                  narrow<int>(stride, "a matrix's stride")),
                "describe a matrix");
-  return {matrix, blas().cublasLtMatrixLayoutDestroy};
+  Owned owned(matrix, blas().cublasLtMatrixLayoutDestroy);
+  if (repeats > 1) {
+    const auto set = [&](int which, auto value) {
+      blas().check(blas().cublasLtMatrixLayoutSetAttribute(matrix, which, &value, sizeof value), "describe a matrix");
+    };
+    set(kLayoutCount, narrow<std::int32_t>(repeats, "the number of matrices"));
+    set(kLayoutStep, step);
+  }
+  return owned;
 }
 
 Owned describe_operation(const ProductShape& shape) {
@@ -89,9 +98,10 @@ class BlasProduct final : public Product {
       : handle_(handle),
         shape_(shape),
         operation_(describe_operation(shape)),
-        a_(describe_matrix(shape.operand, shape.m, shape.k, shape.a)),
-        b_(describe_matrix(shape.operand, shape.k, shape.n, shape.b)),
-        c_(describe_matrix(shape.result, shape.m, shape.n, {.stride = shape.c_stride})),
+        a_(describe_matrix(shape.operand, shape.m, shape.k, shape.a, shape.repeats.count, shape.repeats.a)),
+        b_(describe_matrix(shape.operand, shape.k, shape.n, shape.b, shape.repeats.count, shape.repeats.b)),
+        c_(describe_matrix(shape.result, shape.m, shape.n, {.stride = shape.c_stride}, shape.repeats.count,
+                           shape.repeats.c)),
         aligned_(choose(kAligned, kWorkspaceLimit)) {}
 
   [[nodiscard]] Index workspace_bytes() const override {

@@ -38,7 +38,7 @@ struct Recurrence {
   int width;  // of h
   double cell_clip;
   float narrow_cell_clip;
-  bool aligned;  // every tensor starts on 16 bytes
+  bool aligned;    // every tensor starts on 16 bytes
   bool resumes;    // starts from the carried state, not the initial one
   bool concludes;  // leaves the final state, not the carried one
   Sweep sweeps[2];
@@ -63,8 +63,10 @@ struct BackwardRecurrence : Recurrence {
   Rows dcell_states;  // optional
 
   // The operands of the weights' gradients. In blocks of `hidden`: each gate's input gradient, then the recurrent
-  // gradients that differ from them. In blocks of `width`: the h that entered the step, then dh if it is projected.
+  // gradients that differ from them. In blocks of `width`: dh if it is projected, then the h that entered the step if
+  // `keeps_previous_h`.
   Rows gradients;
+  bool keeps_previous_h;
   double* dbias[2];  // [parts, the gates' blocks above]: partial sums over rows
 };
 
@@ -116,6 +118,14 @@ struct BiasArguments {
     void* input_bias;      // optional
     void* recurrent_bias;  // optional
   } sides[2];
+};
+
+struct AddPartsArguments {
+  const void* parts;  // in the accumulators' type
+  void* sum;
+  long long elements;
+  long long part_bytes;
+  int count;
 };
 
 struct DropoutArguments {

@@ -11,7 +11,7 @@ class BackwardUnit : public Unit<Cell, T, Style> {
   // The inputs are the saved values, the h that entered the step, and the gradients of the states as outputs.
   static constexpr int kPreviousH = Cell::saved;
   static constexpr int kDy = kPreviousH + 1;
-  static constexpr int kOfH = Style::projected ? 2 : 1;
+  static constexpr int kDh = Style::projected ? 1 : 0;
 
  public:
   using Arguments = BackwardRecurrence;
@@ -20,7 +20,7 @@ class BackwardUnit : public Unit<Cell, T, Style> {
   static constexpr bool forward = false;
   static constexpr int gate_slots = 2 * Cell::gates - Cell::summed;
   static constexpr int input_slots = kDy + Cell::states;
-  static constexpr int output_slots = gate_slots + kOfH;
+  static constexpr int output_slots = gate_slots + kDh + 1;
   using Inputs = Values<V, input_slots>;
 
   struct Step {
@@ -36,9 +36,10 @@ class BackwardUnit : public Unit<Cell, T, Style> {
     };
     const bool has_earlier = at.earlier_row != Position::none;
     visit(Band<0, Cell::saved, false>{}, element<const T>(arguments.saved, at.row, 0), true);
-    visit(Band<kPreviousH, 1, true>{},
-          has_earlier ? element<const T>(arguments.y, at.earlier_row, 0) : element<const T>(arguments.h0, at.sequence, 0),
-          has_earlier || arguments.h0.data[0] != nullptr);
+    visit(
+        Band<kPreviousH, 1, true>{},
+        has_earlier ? element<const T>(arguments.y, at.earlier_row, 0) : element<const T>(arguments.h0, at.sequence, 0),
+        (Cell::reads_h || arguments.keeps_previous_h) && (has_earlier || arguments.h0.data[0] != nullptr));
     optional(Band<kDy, 1, true>{}, arguments.dy);
     if constexpr (Cell::states > 1) optional(Band<kDy + 1, 1, false>{}, arguments.dcell_states);
   }
@@ -48,7 +49,9 @@ class BackwardUnit : public Unit<Cell, T, Style> {
   RECURRA_INLINE static void for_each_output(const Arguments& arguments, int row, bool /*padding*/, Visit visit) {
     T* gradients = element<T>(arguments.gradients, row, 0);
     visit(Band<0, gate_slots, false>{}, gradients);
-    visit(Band<gate_slots, kOfH, true>{}, gradients + gate_slots * Style::hidden(arguments));
+    gradients += gate_slots * Style::hidden(arguments);
+    if constexpr (Style::projected) visit(Band<gate_slots, 1, true>{}, gradients);
+    if (arguments.keeps_previous_h) visit(Band<gate_slots + kDh, 1, true>{}, gradients + kDh * Style::width(arguments));
   }
 
   using Base::Base;
@@ -72,8 +75,8 @@ class BackwardUnit : public Unit<Cell, T, Style> {
     const auto result = Cell::template backward<typename Style::Math>(saved, previous_h, gradient, this->parameters());
 
     Step step;
-    step.outputs[gate_slots] = previous_h;
-    if constexpr (Style::projected) step.outputs[gate_slots + 1] = dh(state, entry, inputs);
+    step.outputs[gate_slots + kDh] = previous_h;
+    if constexpr (Style::projected) step.outputs[gate_slots] = dh(state, entry, inputs);
     const bool live = entry != Entry::none;
     const bool crosses = entry == Entry::carried;
     RECURRA_UNROLL

@@ -69,6 +69,28 @@ struct ClearPadding {
   }
 };
 
+template <class T>
+struct AddParts {
+  using Arguments = AddPartsArguments;
+  static constexpr int threads = kPlainThreads;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    for_each_item(arguments.elements, [&](long long i) {
+      const long long stride = arguments.part_bytes / sizeof(Wide<T>);
+      const Wide<T>* first = static_cast<const Wide<T>*>(arguments.parts) + i;
+      Wide<T> sum = 0;
+      // Eight loads are in flight at once.
+      for (int part = 0; part < arguments.count; part += 8) {
+        Wide<T> eight = 0;
+        RECURRA_UNROLL
+        for (int k = part; k < part + 8; ++k) eight += k < arguments.count ? first[k * stride] : 0;
+        sum += eight;
+      }
+      static_cast<T*>(arguments.sum)[i] = rounded<T>(sum);
+    });
+  }
+};
+
 // Adds up the partial sums of the biases' gradients, in a fixed order. A block takes 32 columns.
 template <class T>
 struct SumBias {

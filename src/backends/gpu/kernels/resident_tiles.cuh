@@ -1,11 +1,11 @@
-// One warp's tiles of a weight matrix, loaded once and kept on chip for all steps.
+// One warp's tiles of a weight matrix, loaded once and kept on chip for all steps, and their product with the inputs.
 #pragma once
 
 #include "backends/gpu/kernels/pack.cuh"
 
 namespace recurra::gpu {
 
-template <ProductTiling P>
+template <class Number, ProductTiling P>
 class ResidentTiles {
   static constexpr int kKept = P.kept_tiles();
   static constexpr int kWarpHeight = P.warp_height();
@@ -13,14 +13,33 @@ class ResidentTiles {
   static constexpr int kHeightWarps = P.height_warps();
   static constexpr int kBusyWarps = P.busy_warps();
 
+  static constexpr int kDepth = P.depth();
+  static constexpr int kDepthWarps = P.depth_warps();
+  static constexpr int kColumnTiles = P.column_tiles();
+  static constexpr int kInputPitch = P.input_pitch();
+
+  // Two independent chains of products keep a tensor core busy; more would only cost registers.
+  static constexpr int kColumnsAtOnce = least(kColumnTiles, 2);
+  static constexpr int kRowsAtOnce = least(kWarpHeight, 2 / kColumnsAtOnce);
+  // The tiles along the depth that share a scale.
+  static constexpr int kRun = !P.scaled ? kWarpDepth : (kWarpDepth % P.input_gates() == 0 ? P.input_gates() : 1);
+
  public:
+  // A lane's share of 32 outputs by 8 sequences: element [m][2r + e] is output 4g + 2m + r of sequence 2q + e.
+  using Sums = float[2][4];
+
   RECURRA_INLINE ResidentTiles(const PackedMatrix& matrix, int rank, int warp) : warp_(warp) {
     constexpr bool gathers = P.gathers();
     constexpr int height = P.height();
-    constexpr int depth = P.depth();
+    constexpr int depth = kDepth;
     constexpr int staying = P.tiling.hidden_groups() * P.gates;
     constexpr int matrix_height = gathers ? staying : height;
     constexpr int matrix_depth = gathers ? depth : staying;
+    if constexpr (constexpr int count = P.shared_tiles(); count > 0) {
+      constexpr int offset = P.tiles_offset();
+      shared_ = reinterpret_cast<Words4*>(
+          pinned_in_shared(shared_memory() + offset + warp * count * kTileBytes + lane_index() * 16));
+    }
 
     RECURRA_UNROLL
     for (int i = 0; i < kWarpHeight * kWarpDepth; ++i) {
@@ -53,6 +72,73 @@ class ResidentTiles {
   [[nodiscard]] RECURRA_INLINE int first_row() const { return warp_ % kHeightWarps * kWarpHeight; }
   [[nodiscard]] RECURRA_INLINE int first_column() const { return depth_index() * kWarpDepth; }
 
+  // Calls deliver(row of the warp's tiles, tile of sequences, sums). `inputs` and `scales` are this lane's, for the
+  // warp's first column and the first tile of sequences.
+  template <class Deliver>
+  RECURRA_INLINE void multiply_by(const unsigned char* inputs, const unsigned char* scales, Deliver deliver) const {
+    if (!busy()) return;
+    RECURRA_UNROLL
+    for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
+      RECURRA_UNROLL
+      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce) multiply_patch(inputs, scales, row, column, deliver);
+    }
+  }
+
+ private:
+  struct alignas(8) Pair {
+    float of[2];
+  };
+
+  // Multiplies kRowsAtOnce rows of the warp's tiles by kColumnsAtOnce tiles of sequences.
+  template <class Deliver>
+  RECURRA_INLINE void multiply_patch(const unsigned char* inputs, const unsigned char* scales, int first_row,
+                                     int first_column, Deliver deliver) const {
+    const auto for_each_pair = [&](auto function) {
+      RECURRA_UNROLL
+      for (int i = 0; i < kRowsAtOnce * kColumnsAtOnce; ++i) {
+        const int row = first_row + i / kColumnsAtOnce;
+        const int column = first_column + i % kColumnsAtOnce;
+        if (row < kWarpHeight && column < kColumnTiles) function(i, row, column);
+      }
+    };
+
+    Sums totals[kRowsAtOnce * kColumnsAtOnce] = {};
+    RECURRA_UNROLL
+    for (int run = 0; run < kWarpDepth; run += kRun) {
+      Sums sums[kRowsAtOnce * kColumnsAtOnce] = {};
+      RECURRA_UNROLL
+      for (int k = run; k < run + kRun; ++k) {
+        for_each_pair([&](int i, int row, int column) {
+          accumulate(sums[i], at(row, k), read<Words4>(inputs + column * kColumns * kInputBytes, k));
+        });
+      }
+      for_each_pair([&](int i, int /*row*/, int column) {
+        Pair down = {{1, 1}};
+        if constexpr (P.scaled) down = read<Pair>(scales + column * kColumns * sizeof(float), run);
+        RECURRA_UNROLL
+        for (int j = 0; j < 8; ++j) {
+          const float addend = sums[i][j / 4][j % 4] * down.of[j % 2];
+          totals[i][j / 4][j % 4] = run == 0 ? addend : totals[i][j / 4][j % 4] + addend;
+        }
+      });
+    }
+    for_each_pair([&](int i, int row, int column) { deliver(row, column, totals[i]); });
+  }
+
+  RECURRA_INLINE static void accumulate(Sums& sums, const Tile& tile, const Words4& inputs) {
+    multiply(Number{}, sums[0], tile.fragments[0], inputs.x, inputs.y);
+    multiply(Number{}, sums[1], tile.fragments[2], inputs.x, inputs.y);
+    multiply(Number{}, sums[0], tile.fragments[1], inputs.z, inputs.w);
+    multiply(Number{}, sums[1], tile.fragments[3], inputs.z, inputs.w);
+  }
+
+  // For the warp's column k. Past the matrix's edge the tiles are zero, and the last inputs will do.
+  template <class Value>
+  RECURRA_INLINE Value read(const unsigned char* first, int k) const {
+    const int within = (kDepthWarps - 1) * kWarpDepth + k < kDepth ? k : least(k, kDepth - 1 - first_column());
+    return *reinterpret_cast<const Value*>(first + within * kInputPitch);
+  }
+
   // The indices must be constants once loops are unrolled.
   [[nodiscard]] RECURRA_INLINE Tile at(int row, int column) const {
     const int i = column * kWarpHeight + row;
@@ -60,16 +146,13 @@ class ResidentTiles {
     return {{*in_shared(i, 0), *in_shared(i, 1), *in_shared(i, 2), *in_shared(i, 3)}};
   }
 
- private:
   // A lane reads only what it wrote.
   [[nodiscard]] RECURRA_INLINE Words4* in_shared(int i, int fragment) const {
-    constexpr int offset = P.tiles_offset();
-    constexpr int count = P.shared_tiles();
-    return reinterpret_cast<Words4*>(shared_memory() + offset) + ((warp_ * count + i - kKept) * 4 + fragment) * kLanes +
-           lane_index();
+    return shared_ + ((i - kKept) * 4 + fragment) * kLanes;
   }
 
   int warp_;
+  Words4* shared_ = nullptr;
   Tile kept_[greatest(kKept, 1)];
 };
 

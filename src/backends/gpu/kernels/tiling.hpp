@@ -9,6 +9,7 @@ namespace recurra::gpu {
 constexpr int kLanes = 32;
 constexpr int kTileBytes = kLanes * kLanes * 2;
 constexpr int kTileRegisters = 16;
+constexpr int kInputBytes = kLanes * 2;  // of one group of inputs
 // Of one group of sums. The 16 spare bytes spread a warp's stores over all banks.
 constexpr int kSumBytes = kLanes * 4 + 16;
 constexpr int kMoverWarps = 4;
@@ -22,14 +23,14 @@ constexpr int greatest(int a, int b) { return a < b ? b : a; }
 // A cluster of blocks runs a tile of the batch. Each block owns some groups of units, with all their gates.
 struct Tiling {
   int hidden;
-  int projection;      // zero for none
-  int groups;          // that a block owns
-  int sequences;       // in a tile
-  int warps;  // that work, beside the movers; a multiple of `groups`
-  bool saves;  // forward keeps values for backward
-  int stages;  // steps whose inputs the dock holds
-  int registers;  // of a working thread, once the movers have given up theirs; zero if they do not
-  int exchange;
+  int projection;  // zero for none
+  int groups;      // that a block owns
+  int sequences;   // in a tile
+  int warps;       // that work, beside the movers; a multiple of `groups`
+  bool saves;      // forward keeps values for backward
+  int stages;      // steps whose inputs the dock holds
+  int registers;   // of a working thread, once the movers have given up theirs; zero if they do not
+
   int register_tiles;  // that a warp may keep; the rest of its tiles lie in shared memory
 
   [[nodiscard]] constexpr int hidden_groups() const { return parts_of(hidden, kLanes); }
@@ -87,14 +88,13 @@ struct ProductTiling {
   [[nodiscard]] constexpr int addends() const { return depth_warps() * (gathers() ? 1 : tiling.blocks()); }
   // A group of inputs for every sequence, and then their scales.
   [[nodiscard]] constexpr int input_pitch() const {
-    return tiling.sequences * kLanes * 2 + (scaled ? parts_of(tiling.sequences, 4) * 16 : 0);
+    return tiling.sequences * kInputBytes + (scaled ? parts_of(tiling.sequences, 4) * 16 : 0);
   }
   // The last product reads its spare columns from whatever follows.
-  [[nodiscard]] constexpr int input_bytes() const { return depth() * input_pitch() + kColumns * kLanes * 2; }
+  [[nodiscard]] constexpr int input_bytes() const { return depth() * input_pitch() + kColumns * kInputBytes; }
   [[nodiscard]] constexpr int sum_pitch() const { return tiling.sequences * kSumBytes; }
   [[nodiscard]] constexpr int sum_bytes() const { return addends() * tiling.groups * output_gates() * sum_pitch(); }
-  [[nodiscard]] constexpr int outbox_bytes() const { return sends_sums() && tiling.exchange == 2 ? height() * sum_pitch() : 0; }
-  [[nodiscard]] constexpr int set_bytes() const { return input_bytes() + sum_bytes() + outbox_bytes(); }
+  [[nodiscard]] constexpr int set_bytes() const { return input_bytes() + sum_bytes(); }
   [[nodiscard]] constexpr int sets_offset() const { return shared_offset + 16; }
   [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + 2 * set_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return tiles_offset() + busy_warps() * shared_tiles() * kTileBytes; }
@@ -112,11 +112,16 @@ struct DockTiling {
   int inputs;  // values a cell
   int outputs;
 
-  // Inputs and outputs are [stage][sequence][slot][unit]. Reset flags and entries are a word for each [stage][sequence].
+  // Inputs and outputs are [stage][sequence][slot][unit]. Reset flags and entries are a word for each
+  // [stage][sequence].
   [[nodiscard]] constexpr int slot_bytes() const { return tiling.groups * kLanes * element_bytes; }
   [[nodiscard]] constexpr int inputs_offset() const { return 0; }
-  [[nodiscard]] constexpr int outputs_offset() const { return tiling.stages * tiling.sequences * inputs * slot_bytes(); }
-  [[nodiscard]] constexpr int flags_offset() const { return outputs_offset() + 2 * tiling.sequences * outputs * slot_bytes(); }
+  [[nodiscard]] constexpr int outputs_offset() const {
+    return tiling.stages * tiling.sequences * inputs * slot_bytes();
+  }
+  [[nodiscard]] constexpr int flags_offset() const {
+    return outputs_offset() + 2 * tiling.sequences * outputs * slot_bytes();
+  }
   [[nodiscard]] constexpr int entries_offset() const { return flags_offset() + word_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return entries_offset() + word_bytes(); }
 
@@ -136,7 +141,13 @@ constexpr DockTiling dock_of(const Tiling& tiling, const Counts& cell, int eleme
 // rows of each matrix, so that no block ever receives the gates' gradients, which are several times as many.
 constexpr ProductTiling recurrent_product(const DockTiling& dock, int gates, bool scaled, bool forward) {
   const Tiling& tiling = dock.tiling;
-  return {tiling, forward ? Flow::gather : Flow::reduce, gates, tiling.state_groups(), scaled, tiling.register_tiles, dock.shared_end()};
+  return {tiling,
+          forward ? Flow::gather : Flow::reduce,
+          gates,
+          tiling.state_groups(),
+          scaled,
+          tiling.register_tiles,
+          dock.shared_end()};
 }
 
 constexpr ProductTiling projection_product(const ProductTiling& recurrent) {

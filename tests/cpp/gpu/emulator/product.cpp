@@ -73,6 +73,16 @@ class EmulatedProduct final : public Product {
             "is given a null or misaligned pointer");
     std::memset(workspace, 0xff, kWorkspaceBytes);
 
+    const Repeats& repeats = shape_.repeats;
+    const Index bytes = size_of(shape_.operand);
+    for (Index i = 0; i < repeats.count; ++i) {
+      multiply(advance(a, i * repeats.a * bytes), advance(b, i * repeats.b * bytes),
+               advance(c, i * repeats.c * size_of(shape_.result)), accumulate);
+    }
+  }
+
+ private:
+  void multiply(const void* a, const void* b, void* c, bool accumulate) const {
     const Index n = shape_.n;
     std::vector<double> right(shape_.k * n);
     for (Index k = 0; k < shape_.k; ++k) {
@@ -91,7 +101,6 @@ class EmulatedProduct final : public Product {
     }
   }
 
- private:
   [[nodiscard]] double operand(const void* matrix, const MatrixLayout& layout, Index row, Index column) const {
     if (layout.transposed) std::swap(row, column);
     const double value = load(shape_.operand, matrix, row * layout.stride + column);

@@ -1,0 +1,45 @@
+// A weight's gradient: the sum, over very many rows, of the outer products of two matrices' rows.
+#pragma once
+
+#include "backends/gpu/launching.hpp"
+
+namespace recurra::gpu {
+
+// The result is too small to occupy a device, and the library splits such products badly or not at all. So the rows
+// are cut into runs, which it multiplies side by side, and a kernel adds their results in order. Short runs also keep
+// the tensor cores' truncated sums accurate.
+class RowSum {
+ public:
+  struct Term {
+    Index rows = 0;
+    Index left_stride = 0;
+    Index right_stride = 0;
+  };
+  struct Operands {
+    const void* left = nullptr;
+    const void* right = nullptr;
+  };
+
+  // The result is [height, width]. `extra` is a few more rows, that a call may add.
+  RowSum(Runtime& runtime, const Problem& problem, Index height, Index width, Term main, Term extra);
+
+  [[nodiscard]] Index workspace_bytes() const { return arena_.size(); }
+
+  // Does nothing for a null result. Leaves out `extra` if its right side is null.
+  void run(Operands main, Operands extra, void* result, void* workspace, void* stream) const;
+
+ private:
+  const Runtime& runtime_;
+  Index elements_;
+  Index element_bytes_;
+  Index part_bytes_;
+  Index runs_ = 0;
+  Index left_tail_ = 0;  // offsets of the rows that the runs leave over
+  Index right_tail_ = 0;
+  std::shared_ptr<const Product> body_, tail_, extra_;
+  const Kernel* add_parts_ = nullptr;  // null if the products go straight into the result
+  Arena arena_;                        // the parts, then the library's workspace
+  Index library_workspace_ = 0;
+};
+
+}  // namespace recurra::gpu
