@@ -27,6 +27,10 @@ endif()
 
 add_subdirectory(src/core)
 add_subdirectory(src/backends/cpu)
+if(RECURRA_SANITIZE)
+  # Checks on each access of an unrolled kernel take minutes to compile. ASan still watches those accesses.
+  target_compile_options(recurra_cpu_kernels PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size,bounds)
+endif()
 add_subdirectory(src/backends/gpu)
 add_subdirectory(src/stack)
 add_subdirectory(src/api)

@@ -50,7 +50,7 @@ exec 9>$(1)/.lock
 flock 9
 if command -v ninja >/dev/null; then export CMAKE_GENERATOR=$${CMAKE_GENERATOR:-Ninja}; fi
 if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
-cmake -S . -B $(1) --log-level=WARNING -DPython_EXECUTABLE="$$python" $(2) $(CMAKE_ARGS)
+cmake -S . -B $(1) --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE="$$python" $(2) $(CMAKE_ARGS)
 endef
 
 # Tests make a stuck kernel trap, and leave the user's kernel cache alone.
@@ -89,8 +89,8 @@ test-python: build
 
 sanitize:
 	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')
-	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test stack_test api_test
-	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|stack|api)_test$$' $(ARGS)
+	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test cpu_test stack_test api_test
+	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|cpu|stack|api)_test$$' $(ARGS)
 
 # The first run fills the kernel cache. PyTorch's own cache of memory would hide an overrun from memcheck.
 TOOLS ?= memcheck racecheck synccheck

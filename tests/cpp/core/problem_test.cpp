@@ -11,8 +11,9 @@ namespace {
 Problem valid() { return {.input = 3, .hidden = 4, .steps = 5, .batch = 2, .rows = 10}; }
 
 template <class Field>
-testing::AssertionResult refuses_with(Problem problem, Field Problem::*field, std::type_identity_t<Field> value,
+testing::AssertionResult refuses_with(const Problem& base, Field Problem::*field, std::type_identity_t<Field> value,
                                       std::string_view words, ErrorKind kind = ErrorKind::invalid_argument) {
+  Problem problem = base;
   problem.*field = value;
   return refuses([&] { check(problem); }, words, kind);
 }

@@ -71,6 +71,16 @@ TEST_F(Emulator, ASoundExchangeIsTheSameForEverySeedAndAMissingWaitIsNot) {
   }
 }
 
+TEST_F(Emulator, ACopyLandsOnlyWhenItIsAwaited) {
+  const LaunchShape shape = {.blocks = 2, .threads = 64, .cluster = 2, .shared_bytes = 528};
+  const std::vector<unsigned> in(128, 5);
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    emulator::set_seed(seed);
+    EXPECT_EQ(run("CopyAndSwap", shape, 0, in.data()), in);
+    EXPECT_EQ(run("CopyAndSwap", shape, 1, in.data()), std::vector(128, ~0U));
+  }
+}
+
 TEST_F(Emulator, ReportsASendBeforeTheArrivalsAreInitialized) { EXPECT_GT(caught(0, "not initialized"), 0); }
 TEST_F(Emulator, ReportsASendToABlockThatHasExited) { EXPECT_GT(caught(1, "has exited"), kSeeds / 3); }
 TEST_F(Emulator, ReportsAWaitThatNeverEnds) { EXPECT_EQ(caught(2, "64 in wait_for"), kSeeds); }

@@ -84,6 +84,15 @@ TEST_P(Launch, TheMatrixUnitUsesPtxFragments) {
   EXPECT_EQ(run(kernel("MatrixProduct<BFloat16>"), {.threads = 32}, in, start), expected);
 }
 
+TEST_P(Launch, CopiesLandAndRunsOfThemCanBeSent) {
+  if (!runtime_->properties().clusters) GTEST_SKIP() << "needs clusters";
+  std::vector<unsigned> in(128);
+  std::iota(in.begin(), in.end(), 0x11223300);
+  const LaunchShape shape = {.blocks = 2, .threads = 64, .cluster = 2, .shared_bytes = 528};
+  const std::vector<unsigned> out = run(kernel("CopyAndSwap"), shape, in, in);
+  for (unsigned i = 0; i < 128; ++i) EXPECT_EQ(out[i], 0x223300 + (i ^ 64));
+}
+
 TEST_P(Launch, BlocksOfAClusterExchangeValues) {
   if (!runtime_->properties().clusters) GTEST_SKIP() << "needs clusters";
   for (const int size : {2, 5, 16}) {

@@ -34,7 +34,7 @@ TEST_F(NvrtcCompiler, MakesACubinAndReportsItsSpillsWithNoDevice) {
                                            {"MatrixProduct<BFloat16>", "sm_80"},
                                            {"WarpExchange", "sm_80"},
                                            {"AllToAll<5>", "sm_90a"},
-                                           {"PassAround", "sm_90a"}}) {
+                                           {"CopyAndSwap", "sm_90a"}}) {
     const Compiler::Result result = make_probe_compiler()->compile(probe(type), architecture);
     EXPECT_EQ(std::string(reinterpret_cast<const char*>(result.binary.data()), 4), "\177ELF");
     EXPECT_PRED2(contains, result.log, "0 bytes spill stores");

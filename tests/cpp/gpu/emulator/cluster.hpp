@@ -26,11 +26,30 @@ class Cluster final : private Processor {
   std::string run(unsigned first_block, int plane);
 
  private:
-  enum class State { runnable, at_collective, at_block_barrier, at_cluster_barrier, at_arrivals, exited };
+  enum class State {
+    runnable,
+    at_collective,
+    at_block_barrier,
+    at_warps_barrier,
+    at_cluster_barrier,
+    at_arrivals,
+    exited
+  };
+
+  static constexpr unsigned char kPoison = 0xff;  // NaN in every floating-point type
+
+  struct Copy {
+    unsigned char* to;
+    const void* from;
+    int size, bytes;
+    int commits_before;
+  };
 
   struct Thread {
     Fiber fiber = nullptr;
     State state = State::runnable;
+    int commits = 0;
+    std::vector<Copy> copies{};  // started, but not yet awaited
   };
 
   struct Warp {
@@ -53,6 +72,8 @@ class Cluster final : private Processor {
     Phase* arrivals;
     int bytes;
     std::array<unsigned char, 16> value;
+    const unsigned char* source = nullptr;  // if the value is to be read on delivery
+    int sender = 0;
   };
 
   struct Block {
@@ -65,6 +86,7 @@ class Cluster final : private Processor {
     std::vector<Message> inbox;  // sent, but not yet delivered
     int alive = 0;
     int at_barrier = 0;
+    int at_warps_barrier = 0;
   };
 
   [[noreturn]] void fail(const char* problem, const char* file, unsigned line) override;
@@ -72,22 +94,29 @@ class Cluster final : private Processor {
   void warp_collective(void* operands, Combine combine) override;
   void multiply(bool bfloat16, Fragments& fragments) override;
   void sync_block() override;
+  void sync_first_warps(int warps) override;
   void sync_cluster() override;
+  void start_copy(void* shared, const void* global, int size, int bytes) override;
+  void commit_copies() override;
+  void await_copies(int pending) override;
   unsigned address_in(int rank, const void* local) override;
   void initialize(void* arrivals) override;
   void expect_bytes(void* arrivals, int bytes) override;
   void wait_for(void* arrivals, unsigned parity) override;
   void send(unsigned to, unsigned arrivals, const void* value, int bytes) override;
+  void send_run(unsigned to, unsigned arrivals, const void* from, int bytes) override;
 
   [[noreturn]] void stop(const std::string& problem);
   void require_clusters();
   unsigned char* checked(unsigned address, int bytes);
   Phase& phase_at(unsigned address);
+  void post(unsigned to, unsigned arrivals, Message message);
   static bool end_phase_if_due(Block& block, Phase& phase);
   static bool deliver(Block& block, const Message& message);
 
   static void start_thread();
   void exit_thread();
+  void check_block_exit();
   void suspend(State state);
   static void wake(Block& block, State state);
   void open_barriers();
@@ -103,6 +132,7 @@ class Cluster final : private Processor {
   [[nodiscard]] std::string check_exit() const;
 
   Block& block() { return blocks_[rank_]; }
+  Thread& thread() { return block().threads[position.thread]; }
 
   const DeviceProperties& device_;
   LaunchShape shape_;

@@ -4,15 +4,15 @@
 #include "gpu/emulator/numbers.hpp"
 #include "gpu/emulator/processor.hpp"
 
-#define RECURRA_KERNEL(name, ...)                                                 \
-  namespace recurra::gpu {                                                        \
-  using Entry = __VA_ARGS__;                                                      \
-  static_assert(sizeof(Entry::Arguments) <= 4096 && Entry::threads <= 1024);      \
-  extern "C" [[gnu::visibility("default")]] const emulator::EntryPoint name = {   \
-      Entry::threads, [](emulator::Processor* processor, const void* arguments) { \
-        emulator::current = processor;                                            \
-        Entry::run(*static_cast<const Entry::Arguments*>(arguments));             \
-      }};                                                                         \
+#define RECURRA_KERNEL(name, ...)                                                  \
+  namespace recurra::gpu {                                                         \
+  using Kernel = __VA_ARGS__;                                                      \
+  static_assert(sizeof(Kernel::Arguments) <= 4096 && Kernel::threads <= 1024);     \
+  extern "C" [[gnu::visibility("default")]] const emulator::EntryPoint name = {    \
+      Kernel::threads, [](emulator::Processor* processor, const void* arguments) { \
+        emulator::current = processor;                                             \
+        Kernel::run(*static_cast<const Kernel::Arguments*>(arguments));            \
+      }};                                                                          \
   }
 
 #define RECURRA_INLINE inline
@@ -84,6 +84,8 @@ inline float float_of(unsigned bits) { return emulator::from_bits(bits); }
 inline bool sign_bit(float value) { return __builtin_signbit(value) != 0; }
 inline bool sign_bit(double value) { return __builtin_signbit(value) != 0; }
 
+inline long long wide_product(int a, int b) { return static_cast<long long>(a) * b; }
+
 inline float widen(Half value) { return emulator::from_float16(value.bits); }
 inline float widen(BFloat16 value) { return emulator::from_bfloat16(value.bits); }
 
@@ -111,14 +113,21 @@ inline float fast_reciprocal(float x) { return emulator::flush(1 / emulator::flu
 // Global memory
 
 template <class T>
-void load_if(bool condition, T& value, const T* address) {
-  if (condition) value = *address;
+void store_global(T* to, const T& value) {
+  *to = value;
 }
-template <class T>
-void store_if(bool condition, T* address, T value) {
-  if (condition) *address = value;
+
+inline void copy_bytes(unsigned* shared, const void* global, int bytes) {
+  emulator::current->start_copy(shared, global, 4, bytes);
 }
-inline void prefetch_if(bool /*condition*/, const void* /*address*/) {}
+inline void copy_16_bytes(Words4* shared, const void* global, bool exists) {
+  emulator::current->start_copy(shared, global, 16, exists ? 16 : 0);
+}
+inline void commit_copies() { emulator::current->commit_copies(); }
+template <int kPending>
+void await_copies() {
+  emulator::current->await_copies(kPending);
+}
 
 // Warps
 
@@ -127,13 +136,18 @@ inline unsigned shuffle(unsigned value, int lane) {
   emulator::across_warp<emulator::Shuffle, emulator::Shuffle::combine>(operands);
   return operands.result;
 }
-// On a GPU this is a shuffle, so here too all lanes must come.
-template <class T>
-T pinned(T value) {
+inline void sync_warp() {
   emulator::current->warp_collective(nullptr, [](void* const* /*lanes*/) {});
+}
+// On a GPU these are shuffles, so here too all lanes must come.
+inline int pinned(int value) {
+  sync_warp();
   return value;
 }
-inline unsigned char* pinned_in_shared(unsigned char* pointer) { return pinned(pointer); }
+inline unsigned char* pinned_in_shared(unsigned char* pointer) {
+  sync_warp();
+  return pointer;
+}
 inline unsigned warp_max(unsigned value) {
   emulator::current->require_matrix_units();
   emulator::across_warp<unsigned, emulator::share_largest>(value);
@@ -158,6 +172,21 @@ inline void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a, unsign
 // Blocks and clusters
 
 inline void sync_block() { emulator::current->sync_block(); }
+template <int kWarps>
+void sync_first_warps() {
+  emulator::current->sync_first_warps(kWarps);
+}
+
+template <int kCount>
+void lower_registers() {
+  static_assert(kCount >= 24 && kCount <= 256 && kCount % 8 == 0);
+  sync_warp();
+}
+template <int kCount>
+void raise_registers() {
+  lower_registers<kCount>();
+}
+
 inline void sync_cluster() { emulator::current->sync_cluster(); }
 
 using ClusterAddress = unsigned;
@@ -179,5 +208,9 @@ inline void send(ClusterAddress to, ClusterAddress arrivals, unsigned value) {
 inline void send(ClusterAddress to, ClusterAddress arrivals, const Words4& value) {
   emulator::current->send(to, arrivals, &value, sizeof value);
 }
+inline void send(ClusterAddress to, ClusterAddress arrivals, const void* from, int bytes) {
+  emulator::current->send_run(to, arrivals, from, bytes);
+}
+inline void release_to_copies() {}
 
 }  // namespace recurra::gpu

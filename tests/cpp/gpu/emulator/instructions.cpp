@@ -51,10 +51,43 @@ void Cluster::sync_block() {
   suspend(State::at_block_barrier);
 }
 
+void Cluster::sync_first_warps(int warps) {
+  if (position.thread >= warps * kLanes)
+    stop(text("it is not in the first ", warps, " warps, but comes to their barrier"));
+  if (++block().at_warps_barrier < warps * kLanes) return suspend(State::at_warps_barrier);
+  block().at_warps_barrier = 0;
+  thread().state = State::at_warps_barrier;
+  wake(block(), State::at_warps_barrier);
+  suspend(State::runnable);
+}
+
 void Cluster::sync_cluster() {
   require_clusters();
   ++at_barrier_;
   suspend(State::at_cluster_barrier);
+}
+
+// A copy may land at any time until it is awaited, so its place is poisoned at once, and filled only then.
+void Cluster::start_copy(void* shared, const void* global, int size, int bytes) {
+  require_matrix_units();
+  if (bytes < 0 || bytes > size) stop(text("a copy of ", size, " bytes cannot read ", bytes));
+  if (reinterpret_cast<std::uintptr_t>(global) % size != 0)
+    stop(text("misaligned source of a copy of ", size, " bytes"));
+  unsigned char* to = checked(address_in(-1, shared), size);
+  std::memset(to, kPoison, size);
+  thread().copies.push_back({to, global, size, bytes, thread().commits});
+}
+
+void Cluster::commit_copies() { ++thread().commits; }
+
+void Cluster::await_copies(int pending) {
+  Thread& own = thread();
+  auto copy = own.copies.begin();
+  for (; copy != own.copies.end() && copy->commits_before < own.commits - pending; ++copy) {
+    std::memset(copy->to, 0, copy->size);
+    if (copy->bytes > 0) std::memcpy(copy->to, copy->from, copy->bytes);
+  }
+  own.copies.erase(own.copies.begin(), copy);
 }
 
 unsigned Cluster::address_in(int rank, const void* local) {
@@ -112,9 +145,27 @@ void Cluster::wait_for(void* arrivals, unsigned parity) {
 }
 
 void Cluster::send(unsigned to, unsigned arrivals, const void* value, int bytes) {
-  require_clusters();
-  Message message = {checked(to, bytes), &phase_at(arrivals), bytes, {}};
+  Message message{};
+  message.bytes = bytes;
   std::memcpy(message.value.data(), value, bytes);
+  post(to, arrivals, message);
+}
+
+void Cluster::send_run(unsigned to, unsigned arrivals, const void* from, int bytes) {
+  if (bytes <= 0 || bytes % 16 != 0) stop(text("a run of ", bytes, " bytes is sent, which is no multiple of 16"));
+  for (int offset = 0; offset < bytes; offset += 16) {
+    Message message{};
+    message.bytes = 16;
+    message.source = checked(address_in(-1, from) + offset, 16);
+    message.sender = rank_;
+    post(to + offset, arrivals, message);
+  }
+}
+
+void Cluster::post(unsigned to, unsigned arrivals, Message message) {
+  require_clusters();
+  message.to = checked(to, message.bytes);
+  message.arrivals = &phase_at(arrivals);
   if (to / kWindow != arrivals / kWindow) stop("a value and its arrivals are sent to different blocks");
 
   Block& target = blocks_[to / kWindow - 1];
@@ -128,7 +179,7 @@ void Cluster::send(unsigned to, unsigned arrivals, const void* value, int bytes)
 
 // Returns whether it ended a phase.
 bool Cluster::deliver(Block& block, const Message& message) {
-  std::memcpy(message.to, message.value.data(), message.bytes);
+  std::memcpy(message.to, message.source != nullptr ? message.source : message.value.data(), message.bytes);
   message.arrivals->bytes_due -= message.bytes;
   return end_phase_if_due(block, *message.arrivals);
 }

@@ -16,11 +16,9 @@ struct Position {
 
 // One lane's registers in mma.m16n8k16.
 struct Fragments {
-  // NOLINTBEGIN(*-avoid-c-arrays): no library is included
   float sum[4];
   unsigned a[4];
   unsigned b[2];
-  // NOLINTEND(*-avoid-c-arrays)
 };
 
 // Is given every lane's operands, once all have arrived, and writes each lane's results among them.
@@ -38,7 +36,13 @@ class Processor {
   virtual void multiply(bool bfloat16, Fragments& fragments) = 0;
 
   virtual void sync_block() = 0;
+  virtual void sync_first_warps(int warps) = 0;
   virtual void sync_cluster() = 0;
+
+  // Of `size` bytes, of which those past `bytes` become zeros.
+  virtual void start_copy(void* shared, const void* global, int size, int bytes) = 0;
+  virtual void commit_copies() = 0;
+  virtual void await_copies(int pending) = 0;
 
   // A negative rank means this block.
   virtual unsigned address_in(int rank, const void* local) = 0;
@@ -46,6 +50,7 @@ class Processor {
   virtual void expect_bytes(void* arrivals, int bytes) = 0;
   virtual void wait_for(void* arrivals, unsigned parity) = 0;
   virtual void send(unsigned to, unsigned arrivals, const void* value, int bytes) = 0;
+  virtual void send_run(unsigned to, unsigned arrivals, const void* from, int bytes) = 0;
 
  protected:
   ~Processor() = default;

@@ -27,7 +27,7 @@ class EmulatedRuntime final : public Runtime {
 
   void enter() const override { entered.push_back(device_.index); }
   // Ends the process if it has no matching enter().
-  void leave() const noexcept override {  // NOLINT(bugprone-exception-escape)
+  void leave() const noexcept override {
     device_.require_current("leave()");
     entered.pop_back();
   }
@@ -77,8 +77,8 @@ void Device::begin_work(const std::string& name, void* stream) const {
 recurra::gpu::Runtime& recurra::gpu::open_runtime(int device_index) {
   using namespace emulator;
   static std::array<EmulatedRuntime, 4> runtimes = {{
-      {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true}},
-      {kSecondHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, 16 << 10}},
+      {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true}},
+      {kSecondHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, 16 << 10}},
       {kAmpere, {"Emulated A100", "sm_80", 108, 163 << 10, true, false}},
       {kTuring, {"Emulated T4", "sm_75", 40, 64 << 10, false, false}},
   }};

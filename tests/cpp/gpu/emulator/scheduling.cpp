@@ -6,8 +6,6 @@
 namespace recurra::gpu::emulator {
 namespace {
 
-constexpr unsigned char kPoison = 0xff;  // NaN in every floating-point type
-
 thread_local Cluster* running = nullptr;
 
 }  // namespace
@@ -115,17 +113,28 @@ void Cluster::start_thread() {
 // As on the hardware, barriers do not wait for a thread that has exited.
 void Cluster::exit_thread() {
   --alive_;
-  if (--block().alive == 0 && !block().inbox.empty()) stop("the block has exited while a send to it is on its way");
-  block().threads[position.thread].state = State::exited;
+  if (!thread().copies.empty()) stop("it has exited without awaiting a copy");
+  if (--block().alive == 0) check_block_exit();
+  thread().state = State::exited;
   open_barriers();
   suspend(State::exited);
 }
 
+void Cluster::check_block_exit() {
+  if (!block().inbox.empty()) stop("the block has exited while a send to it is on its way");
+  const auto reads_this_block = [&](const Message& message) {
+    return message.source != nullptr && message.sender == rank_;
+  };
+  for (const Block& other : blocks_) {
+    if (std::ranges::any_of(other.inbox, reads_this_block)) stop("the block has exited while a send still reads it");
+  }
+}
+
 void Cluster::suspend(State state) {
-  Thread& thread = block().threads[position.thread];
-  thread.state = state;
+  Thread& own = thread();
+  own.state = state;
   if (state == State::at_block_barrier || state == State::at_cluster_barrier) open_barriers();
-  recurra_switch_fiber(&thread.fiber, scheduler_);
+  recurra_switch_fiber(&own.fiber, scheduler_);
 }
 
 void Cluster::wake(Block& block, State state) {
@@ -154,8 +163,9 @@ void Cluster::stop(const std::string& problem) {
 }
 
 std::string Cluster::describe_deadlock() const {
-  constexpr std::array<std::pair<State, const char*>, 5> kStates = {{{State::at_collective, "in a warp's collective"},
+  constexpr std::array<std::pair<State, const char*>, 6> kStates = {{{State::at_collective, "in a warp's collective"},
                                                                      {State::at_block_barrier, "in sync_block"},
+                                                                     {State::at_warps_barrier, "in sync_first_warps"},
                                                                      {State::at_cluster_barrier, "in sync_cluster"},
                                                                      {State::at_arrivals, "in wait_for"},
                                                                      {State::exited, "exited"}}};

@@ -101,6 +101,35 @@ struct AllToAll : Probe {
   }
 };
 
+// For two blocks. Each thread copies three bytes of its word of `in` to shared memory, and takes what the thread at its
+// place in the other block copied. Option 1 awaits one commit too few.
+struct CopyAndSwap : Probe {
+  static void run(const Arguments& arguments) {
+    auto* arrivals = reinterpret_cast<Arrivals*>(shared_memory());
+    unsigned* own = shared_words() + 4;
+    unsigned* received = own + threads;
+    const int thread = thread_index();
+    const int other = 1 - static_cast<int>(block_index());
+    if (thread == 0) initialize(arrivals);
+    sync_cluster();
+
+    copy_bytes(own + thread, static_cast<const unsigned*>(arguments.in) + block_index() * threads + thread, 3);
+    commit_copies();
+    commit_copies();
+    arguments.option == 0 ? await_copies<1>() : await_copies<2>();
+    release_to_copies();
+    sync_first_warps<2>();
+    if (thread == 0) {
+      expect_bytes(arrivals, 4 * threads);
+      send(address_in(other, received), address_in(other, arrivals), own, 4 * threads);
+    }
+    wait_for(arrivals, 0);
+    own_word(arguments) = received[thread];
+    sync_cluster();
+    await_copies<0>();
+  }
+};
+
 // Each option is one mistake.
 struct Mistakes : Probe {
   static void run(const Arguments& arguments) {
