@@ -11,7 +11,9 @@ constexpr int kQuarterRegisters = 16384 / kLanes;
 
 int warps_a_quarter(int warps) { return parts_of(warps, kQuarters); }
 
-int registers_at_launch(int warps) { return std::min(255, kQuarterRegisters / warps_a_quarter(warps + kMoverWarps) / 8 * 8); }
+int registers_at_launch(int warps) {
+  return std::min(255, kQuarterRegisters / warps_a_quarter(warps + kMoverWarps) / 8 * 8);
+}
 
 double product_cycles(const ProductTiling& product) {
   const Tiling& tiling = product.tiling;
@@ -27,15 +29,17 @@ double product_cycles(const ProductTiling& product) {
 }  // namespace
 
 std::vector<ProductTiling> products_of(const Tiling& tiling, const Problem& problem, Pass pass) {
-  const ProductTiling recurrent = recurrent_product(dock_of(tiling, counts_of(problem.cell), static_cast<int>(size_of(problem.type)), pass == Pass::forward), counts_of(problem.cell).gates,
-                                                    problem.type == DataType::float32, pass == Pass::forward);
+  const ProductTiling recurrent = recurrent_product(
+      dock_of(tiling, counts_of(problem.cell), static_cast<int>(size_of(problem.type)), pass == Pass::forward),
+      counts_of(problem.cell).gates, problem.type == DataType::float32, pass == Pass::forward);
   if (problem.projection == 0) return {recurrent};
   return {recurrent, projection_product(recurrent)};
 }
 
 int shifted_registers(int warps) {
   if (warps % kQuarters != 0 || warps == kQuarters) return 0;
-  return (registers_at_launch(warps) * warps_a_quarter(warps + kMoverWarps) - kMoverRegisters) / warps_a_quarter(warps) / 8 * 8;
+  return (registers_at_launch(warps) * warps_a_quarter(warps + kMoverWarps) - kMoverRegisters) /
+         warps_a_quarter(warps) / 8 * 8;
 }
 
 int register_room(const Tiling& tiling, const Problem& problem, Pass pass) {

@@ -114,7 +114,8 @@ TEST_P(CpuAccuracy, NanStaysInItsOwnSegmentOfItsOwnSequence) {
   constexpr Index kSteps = 9;
   constexpr Index kBatch = 3;
   for (const CellKind cell : kCells) {
-    const Problem problem = {.cell = cell, .input = 1, .hidden = 5, .layers = 2, .direction = Direction::both};
+    Problem problem = {.cell = cell, .input = 1, .hidden = 5, .layers = 2, .direction = Direction::both};
+    problem.resets = true;
     const Batch batch = Batch::dense(kSteps, kBatch);
     Operands operands = random_operands(problem, batch);
     operands.resets.assign(batch.rows(), 0);

@@ -26,7 +26,8 @@ class Dock {
   }
 
   [[nodiscard]] RECURRA_INLINE Entry entry(unsigned turn, int round) const {
-    const Entry entry = reinterpret_cast<const Entry*>(entries_ + turn % S.stages * S.sequences * sizeof(Entry))[round * kRoundSequences];
+    const Entry entry = reinterpret_cast<const Entry*>(entries_ + turn % S.stages * S.sequences *
+                                                                      sizeof(Entry))[round * kRoundSequences];
     return has_cell_ ? entry : Entry::none;
   }
 
@@ -36,7 +37,8 @@ class Dock {
     typename Unit::Inputs values;
     RECURRA_UNROLL
     for (int slot = 0; slot < D.inputs; ++slot) {
-      values[slot] = widen(*reinterpret_cast<const T*>(stage + (round * kRoundSequences * D.inputs + slot) * kSlotBytes));
+      values[slot] =
+          widen(*reinterpret_cast<const T*>(stage + (round * kRoundSequences * D.inputs + slot) * kSlotBytes));
     }
     return values;
   }
@@ -45,7 +47,8 @@ class Dock {
     unsigned char* stage = outputs_ + turn % 2 * S.sequences * D.outputs * kSlotBytes;
     RECURRA_UNROLL
     for (int slot = 0; slot < D.outputs; ++slot) {
-      *reinterpret_cast<T*>(stage + (round * kRoundSequences * D.outputs + slot) * kSlotBytes) = rounded<T>(step.outputs[slot]);
+      *reinterpret_cast<T*>(stage + (round * kRoundSequences * D.outputs + slot) * kSlotBytes) =
+          rounded<T>(step.outputs[slot]);
     }
   }
 

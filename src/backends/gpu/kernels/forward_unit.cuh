@@ -36,7 +36,8 @@ class ForwardUnit : public Unit<Cell, T, Style> {
   RECURRA_INLINE static void for_each_output(const Arguments& arguments, int row, bool padding, Visit visit) {
     visit(Band<0, 1, true>{}, element<T>(arguments.y, row, 0));
     if constexpr (Cell::states > 1) {
-      if (arguments.cell_states.data[0] != nullptr) visit(Band<1, 1, false>{}, element<T>(arguments.cell_states, row, 0));
+      if (arguments.cell_states.data[0] != nullptr)
+        visit(Band<1, 1, false>{}, element<T>(arguments.cell_states, row, 0));
     }
     if constexpr (Style::may_save) {
       if (arguments.saves && (!padding || Style::projected)) {
@@ -58,7 +59,8 @@ class ForwardUnit : public Unit<Cell, T, Style> {
 
   // `product` is the recurrent weights times h. With a projection, h itself is left for `project`. Resets and ends of
   // sequences select, and never multiply, so that NaN cannot cross them.
-  RECURRA_INLINE Step advance(State& state, Entry entry, const Inputs& inputs, const math::Gates<Cell, V>& product) const {
+  RECURRA_INLINE Step advance(State& state, Entry entry, const Inputs& inputs,
+                              const math::Gates<Cell, V>& product) const {
     math::Gates<Cell, V> input;
     math::Gates<Cell, V> recurrent;
     State previous;

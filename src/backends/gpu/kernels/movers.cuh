@@ -76,7 +76,8 @@ class Movers {
   // Each lane looks up the sequence of its own index in the tile.
   [[nodiscard]] RECURRA_INLINE Position position(unsigned turn) const {
     return Position::of(arguments_.sequences, seat_.tile_start + lane_index(),
-                        turn < static_cast<unsigned>(seat_.steps) ? length_ : 0, first_step_ + turn * stride_, reversed_);
+                        turn < static_cast<unsigned>(seat_.steps) ? length_ : 0, first_step_ + turn * stride_,
+                        reversed_);
   }
 
   template <class Function>
@@ -86,7 +87,8 @@ class Movers {
       const unsigned job = first + first_in_warp_ + lane_index();
       const bool exists = count % kThreads == 0 || job < count;
       const int index = static_cast<int>(job % kPieces);
-      function(Job{exists ? static_cast<int>(job / kPieces) : 0, index, first_unit_ + index * static_cast<int>(sizeof(Piece) / sizeof(T)), exists});
+      function(Job{exists ? static_cast<int>(job / kPieces) : 0, index,
+                   first_unit_ + index * static_cast<int>(sizeof(Piece) / sizeof(T)), exists});
     };
     if constexpr (count <= 2 * kThreads) {
       RECURRA_UNROLL
@@ -116,7 +118,8 @@ class Movers {
     const Position own = position(turn);
     Byte* const stage = shared_ + kInputs + turn % S.stages * S.sequences * Unit::input_slots * kSlotBytes;
     for_each_job([&](const Job& job) {
-      const Position at = {static_cast<int>(seat_.tile_start + job.sequence), static_cast<int>(shuffle(own.row, job.sequence)),
+      const Position at = {static_cast<int>(seat_.tile_start + job.sequence),
+                           static_cast<int>(shuffle(own.row, job.sequence)),
                            Unit::forward ? 0 : static_cast<int>(shuffle(own.earlier_row, job.sequence))};
       if (!job.exists) return;
       Unit::for_each_input(arguments_, at, [&](auto band, const T* start, bool exists) {
@@ -163,7 +166,8 @@ class Movers {
         if (row == Position::none || !job.exists) return;
         Piece pieces[Unit::output_slots];
         RECURRA_UNROLL
-        for (int slot = 0; slot < Unit::output_slots; ++slot) pieces[slot] = *job.docked(stage, Unit::output_slots, slot);
+        for (int slot = 0; slot < Unit::output_slots; ++slot)
+          pieces[slot] = *job.docked(stage, Unit::output_slots, slot);
         store(job, row, false, [&](int slot) { return pieces[slot]; });
       });
     }
@@ -178,12 +182,17 @@ class Movers {
     Unit::for_each_output(arguments_, row, padding, [&](auto band, T* start) {
       if (!job.within(band)) return;
       RECURRA_UNROLL
-      for (int block = 0; block < band.count; ++block) store_global(job.in_row(band, start, block), piece_of(band.first + block));
+      for (int block = 0; block < band.count; ++block)
+        store_global(job.in_row(band, start, block), piece_of(band.first + block));
     });
   }
 
-  RECURRA_INLINE static void copy(Words4* shared, const Words4* global, bool exists) { copy_16_bytes(shared, global, exists); }
-  RECURRA_INLINE static void copy(unsigned* shared, const unsigned* global, bool exists) { copy_bytes(shared, global, exists ? 4 : 0); }
+  RECURRA_INLINE static void copy(Words4* shared, const Words4* global, bool exists) {
+    copy_16_bytes(shared, global, exists);
+  }
+  RECURRA_INLINE static void copy(unsigned* shared, const unsigned* global, bool exists) {
+    copy_bytes(shared, global, exists ? 4 : 0);
+  }
   RECURRA_INLINE static void copy(unsigned short* shared, const unsigned short* global, bool exists) {
     *shared = exists ? *global : 0;
   }

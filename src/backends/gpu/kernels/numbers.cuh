@@ -85,8 +85,7 @@ struct FastMath {
 // An element of this plane's matrix.
 template <class T>
 RECURRA_INLINE T* element(const Rows& rows, int row, int column) {
-  return reinterpret_cast<T*>(static_cast<char*>(rows.data[plane_index()]) + wide_product(row, rows.pitch)) +
-         column;
+  return reinterpret_cast<T*>(static_cast<char*>(rows.data[plane_index()]) + wide_product(row, rows.pitch)) + column;
 }
 
 // An element of a contiguous matrix.

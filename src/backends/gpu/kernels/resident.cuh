@@ -69,16 +69,13 @@ class Workers {
     unsigned turn = 0;
     RECURRA_NO_UNROLL
     for (; turn < static_cast<unsigned>(seat_.steps); ++turn) {
-      //0
       recurrent_.await_inputs(turn);
-      //1
       recurrent_.multiply_inputs(turn);
-      //2
       sync_block();
-      //3
       typename Unit::Step steps[kRounds];
       for_each_cell([&](int round) {
-        steps[round] = unit_.advance(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round), recurrent_.take(turn, round));
+        steps[round] = unit_.advance(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round),
+                                     recurrent_.take(turn, round));
       });
       if constexpr (kProjected) {
         for_each_cell([&](int round) { projection_.publish(turn, round, {steps[round].unprojected}); });
@@ -90,24 +87,23 @@ class Workers {
         });
       }
       for_each_cell([&](int round) { publish_h(turn + 1, round); });
-      //4
       recurrent_.send_inputs(turn + 1);
-      //5
       for_each_cell([&](int round) { dock_.leave(turn, round, steps[round]); });
     }
-    //E
     sync_block();
     recurrent_.await_inputs(turn);
   }
 
   RECURRA_INLINE void run_backward() {
     Values<float, Unit::gate_slots> dbias = {};
-    
+
     sync_block();
 
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < static_cast<unsigned>(seat_.steps); ++turn) {
-      const auto dh = [&](int round) { return unit_.dh(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round)); };
+      const auto dh = [&](int round) {
+        return unit_.dh(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round));
+      };
       if constexpr (kProjected) {
         for_each_cell([&](int round) { projection_.publish(turn, round, {dh(round)}); });
         projection_.send_inputs(turn);
@@ -127,16 +123,11 @@ class Workers {
         RECURRA_UNROLL
         for (int k = 0; k < Unit::gate_slots; ++k) dbias[k] += steps[round].outputs[k];
       });
-      //0
       sync_block();
-      //1
       recurrent_.multiply_inputs(turn);
-      //2
       recurrent_.await_sums(turn);
-      //3
       for_each_cell([&](int round) { states_[round][0] += recurrent_.take(turn, round)[0]; });
     }
-    //E
 
     if (seat_.has_cells() && unit_.has_cell()) {
       const int part = static_cast<int>(seat_.tile) * Seat<S>::sequences_a_round + seat_.first_sequence;

@@ -25,7 +25,9 @@ class Seat {
   RECURRA_INLINE explicit Seat(const Recurrence& recurrence) : steps(count_steps(recurrence)) {}
 
   [[nodiscard]] RECURRA_INLINE int unit() const { return (rank * S.groups + warp % S.groups) * kLanes + lane_index(); }
-  [[nodiscard]] RECURRA_INLINE unsigned in_batch(int round) const { return tile_start + first_sequence + round * sequences_a_round; }
+  [[nodiscard]] RECURRA_INLINE unsigned in_batch(int round) const {
+    return tile_start + first_sequence + round * sequences_a_round;
+  }
   [[nodiscard]] RECURRA_INLINE bool has_cells() const { return all_have_cells || first_sequence < sequences_a_round; }
 
   // Calls `function` with each round in which this warp has cells, given that it has some.
@@ -33,7 +35,8 @@ class Seat {
   RECURRA_INLINE void for_each_round(Function function) const {
     RECURRA_UNROLL
     for (int round = 0; round < rounds; ++round) {
-      if ((round + 1) * sequences_a_round <= S.sequences || round * sequences_a_round + first_sequence < S.sequences) function(round);
+      if ((round + 1) * sequences_a_round <= S.sequences || round * sequences_a_round + first_sequence < S.sequences)
+        function(round);
     }
   }
 

@@ -27,7 +27,8 @@ struct Position {
   int earlier_row;  // of the step whose state enters this one; none if the initial state does
 
   // Any step may be asked for, inside the batch or not.
-  RECURRA_INLINE static Position of(const Sequences& sequences, unsigned sequence, int length, unsigned step, bool reversed) {
+  RECURRA_INLINE static Position of(const Sequences& sequences, unsigned sequence, int length, unsigned step,
+                                    bool reversed) {
     const unsigned earlier = reversed ? step + 1 : step - 1;
     const auto reaches = [&](unsigned at) { return at < static_cast<unsigned>(length); };
     unsigned offset = step * sequences.batch;
@@ -53,8 +54,11 @@ struct Position {
 
 // Calls `function` with each row of the sweep that lies past the sequence's end.
 template <class Function>
-RECURRA_INLINE void for_each_padding_row(const Sequences& sequences, const Sweep& sweep, unsigned sequence, Function function) {
-  if (sequences.lengths == nullptr || sequences.offsets != nullptr || sequence >= static_cast<unsigned>(sequences.batch)) return;
+RECURRA_INLINE void for_each_padding_row(const Sequences& sequences, const Sweep& sweep, unsigned sequence,
+                                         Function function) {
+  if (sequences.lengths == nullptr || sequences.offsets != nullptr ||
+      sequence >= static_cast<unsigned>(sequences.batch))
+    return;
   const int length = sequences.lengths[sequence];
   RECURRA_NO_UNROLL
   for (int step = length > sweep.first_step ? length : sweep.first_step; step < sweep.end_step; ++step) {

@@ -24,7 +24,8 @@ class StepwiseCell {
   RECURRA_INLINE static void for_each(const Arguments& arguments, Function function) {
     const auto& recurrence = arguments.recurrence;
     for_each_item(static_cast<long long>(recurrence.sequences.batch) * recurrence.hidden, [&](long long item) {
-      StepwiseCell cell(arguments, static_cast<int>(item / recurrence.hidden), static_cast<int>(item % recurrence.hidden));
+      StepwiseCell cell(arguments, static_cast<int>(item / recurrence.hidden),
+                        static_cast<int>(item % recurrence.hidden));
       function(cell);
       const bool ends = arguments.phase == StepPhase::end;
       if (ends) cell.clear_padding();
@@ -41,7 +42,8 @@ class StepwiseCell {
   RECURRA_INLINE void store(const typename Unit::Step& step, bool of_cells, bool of_h) const {
     if (entry == Entry::none) return;
     Unit::for_each_output(recurrence_, row_, false, [&](auto band, T* start) {
-      if (band.of_h ? of_h : of_cells) for_each_value(band, [&](int slot, int at) { start[at] = rounded<T>(step.outputs[slot]); });
+      if (band.of_h ? of_h : of_cells)
+        for_each_value(band, [&](int slot, int at) { start[at] = rounded<T>(step.outputs[slot]); });
     });
   }
 
@@ -70,8 +72,9 @@ class StepwiseCell {
 
   RECURRA_INLINE void clear_padding() const {
     for_each_padding_row(recurrence_.sequences, recurrence_.sweeps[plane_index()], sequence, [&](int row) {
-      Unit::for_each_output(recurrence_, row, true,
-                            [&](auto band, T* start) { for_each_value(band, [&](int /*slot*/, int at) { start[at] = T{}; }); });
+      Unit::for_each_output(recurrence_, row, true, [&](auto band, T* start) {
+        for_each_value(band, [&](int /*slot*/, int at) { start[at] = T{}; });
+      });
     });
   }
 
@@ -81,7 +84,8 @@ class StepwiseCell {
     const int width = unit.width_of(SomeBand::of_h);
     if (unit.index() >= width) return;
     RECURRA_UNROLL
-    for (int block = 0; block < SomeBand::count; ++block) function(SomeBand::first + block, block * width + unit.index());
+    for (int block = 0; block < SomeBand::count; ++block)
+      function(SomeBand::first + block, block * width + unit.index());
   }
 
   const typename Unit::Arguments& recurrence_;
@@ -131,20 +135,23 @@ struct StepwiseBackward {
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
     StepwiseCell<Unit>::for_each(arguments, [&](StepwiseCell<Unit>& cell) {
-      const auto dbias = [&](int slot) -> double& { return cell.unit.dbias(arguments.recurrence, cell.sequence, slot); };
+      const auto dbias = [&](int slot) -> double& {
+        return cell.unit.dbias(arguments.recurrence, cell.sequence, slot);
+      };
       const V dh = cell.unit.dh(cell.state, cell.entry, cell.inputs);
       if (arguments.phase == StepPhase::begin) {
         for (int k = 0; k < Unit::gate_slots; ++k) dbias(k) = 0;
       } else if (kProjected && arguments.phase == StepPhase::projection && cell.unit.has_h()) {
         cell.template in<T>(arguments.projection_operand) = rounded<T>(dh);
       } else if (arguments.phase == StepPhase::cell) {
-        const auto step =
-            cell.unit.retreat(cell.state, cell.entry, cell.inputs, kProjected ? cell.template in<V>(arguments.result) : dh);
+        const auto step = cell.unit.retreat(cell.state, cell.entry, cell.inputs,
+                                            kProjected ? cell.template in<V>(arguments.result) : dh);
         cell.store(step, true, true);
         RECURRA_UNROLL
         for (int k = 0; k < Unit::gate_slots; ++k) dbias(k) += step.outputs[k];
         RECURRA_UNROLL
-        for (int g = 0; g < Cell::gates; ++g) cell.template in<T>(arguments.recurrent_operand, g) = rounded<T>(step.operand[g]);
+        for (int g = 0; g < Cell::gates; ++g)
+          cell.template in<T>(arguments.recurrent_operand, g) = rounded<T>(step.operand[g]);
       }
     });
   }

@@ -21,7 +21,9 @@ struct StepwiseStyle {
   static constexpr bool projected = kProjected;
   static constexpr bool may_save = true;
   RECURRA_INLINE static int hidden(const Recurrence& recurrence) { return recurrence.hidden; }
-  RECURRA_INLINE static int width(const Recurrence& recurrence) { return projected ? recurrence.width : recurrence.hidden; }
+  RECURRA_INLINE static int width(const Recurrence& recurrence) {
+    return projected ? recurrence.width : recurrence.hidden;
+  }
 };
 
 // Blocks that follow one another in a row of a tensor. Each gives a cell one of its inputs, or takes one of its
@@ -44,7 +46,9 @@ class Unit {
   RECURRA_INLINE Unit(const Recurrence& recurrence, int index) : recurrence_(recurrence), index_(index) {}
 
   [[nodiscard]] RECURRA_INLINE int index() const { return index_; }
-  [[nodiscard]] RECURRA_INLINE int width_of(bool h) const { return h ? Style::width(recurrence_) : Style::hidden(recurrence_); }
+  [[nodiscard]] RECURRA_INLINE int width_of(bool h) const {
+    return h ? Style::width(recurrence_) : Style::hidden(recurrence_);
+  }
   [[nodiscard]] RECURRA_INLINE bool has_cell() const { return index_ < width_of(false); }
   [[nodiscard]] RECURRA_INLINE bool has_h() const { return index_ < width_of(true); }
 
@@ -92,7 +96,8 @@ class Unit {
     RECURRA_UNROLL
     for (int s = 0; s < Cell::states; ++s) {
       const int width = width_of(s == 0);
-      if (index_ < width) function(recurrence_.sweeps[plane_index()], s, static_cast<long long>(sequence) * width + index_);
+      if (index_ < width)
+        function(recurrence_.sweeps[plane_index()], s, static_cast<long long>(sequence) * width + index_);
     }
   }
 
