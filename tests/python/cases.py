@@ -24,7 +24,12 @@ LAYOUTS = (*STOCK_LAYOUTS, "host-lengths", "device-lengths")
 
 # A GPU compiles a kernel for each class of sizes, so tests draw from short lists. Every strategy serves HIDDEN.
 HIDDEN, PROJECTION = 45, 11
-HIDDEN_SIZES = {"block": (19, HIDDEN, 101), "cluster": (HIDDEN, 203), "stepwise": (7, 19, HIDDEN, 101)}
+HIDDEN_SIZES = {
+    "block": (19, HIDDEN, 101),
+    "cluster": (HIDDEN, 203),
+    "grid": (HIDDEN, 203),
+    "stepwise": (7, 19, HIDDEN, 101),
+}
 CPU_HIDDEN_SIZES = (1, 3, 7, 16, 19, 33, HIDDEN, 67)
 BATCH_SIZES = (1, 3, 11)
 CLIP = 0.5
@@ -36,7 +41,7 @@ def hidden_sizes():
 
 def precisions(device):
     """Those that the forced back end serves."""
-    if forced.get() in ("block", "cluster"):
+    if forced.get() in ("block", "cluster", "grid"):
         return ("tf32", "float16", "bfloat16")
     return tuple(name for name in DTYPES if device == "cuda" or name != "tf32")
 

@@ -9,7 +9,7 @@ from recurra import _core
 # A kernel that would wait for ever traps instead.
 os.environ.setdefault("RECURRA_KERNEL_DEADLINE", "1")
 
-STRATEGIES = {"block": 8, "cluster": 9, "stepwise": 0}  # and the compute capability that each needs
+STRATEGIES = {"block": 8, "cluster": 9, "grid": 8, "stepwise": 0}  # and the compute capability that each needs
 INSTRUCTION_SETS = _core.backend_names(_core.DeviceKind.cpu)[1:]
 
 

@@ -12,6 +12,7 @@ add_library(recurra_gpu STATIC
   layer_pass.cpp
   planner.cpp
   resident_cost.cpp
+  resident_room.cpp
   resident_sweeper.cpp
   row_sum.cpp
   stepwise_sweeper.cpp

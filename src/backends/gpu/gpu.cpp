@@ -2,7 +2,7 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
+#include <set>
 
 #include "backends/gpu/batch_tables.hpp"
 #include "backends/gpu/kernel_sources.hpp"
@@ -42,15 +42,15 @@ struct ChosenSweeper {
 
   // Takes the first of the choices that the device will launch.
   void choose(Runtime& runtime, const Problem& problem, const Hardware& hardware, const std::vector<Choice>& choices) {
-    std::array<bool, kLargestCluster + 1> refused{};
+    std::set<std::pair<Strategy, int>> tried;  // a size of team that was refused once is not compiled again
     for (const Choice& choice : choices) {
       if (choice.strategy == Strategy::stepwise) {
         sweeper = make_stepwise_sweeper<kPass>(runtime, problem);
-      } else if (!std::exchange(refused.at(choice.tiling.blocks()), true)) {
-        sweeper = make_resident_sweeper<kPass>(runtime, problem, choice);
+      } else if (tried.emplace(choice.strategy, choice.tiling.blocks()).second) {
+        sweeper = make_resident_sweeper<kPass>(runtime, problem, hardware, choice);
       }
       if (sweeper) {
-        explanation = {std::string(name_of(choice.strategy)), describe(choice, problem, hardware)};
+        explanation = {std::string(name_of(choice.strategy)), describe(choice, problem, hardware, kPass)};
         return;
       }
     }

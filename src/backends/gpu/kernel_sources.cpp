@@ -28,10 +28,14 @@ KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pas
   if (choice.strategy == Strategy::stepwise) {
     return source("stepwise", name, text("Stepwise", head, problem.projection > 0 ? "true" : "false", ">"));
   }
-  const auto& [hidden, projection, groups, sequences, warps, saves, stages, registers, register_tiles] = choice.tiling;
-  return source("resident", name,
-                text("Resident", head, "Tiling{", hidden, ", ", projection, ", ", groups, ", ", sequences, ", ", warps,
-                     ", ", saves ? "true" : "false", ", ", stages, ", ", registers, ", ", register_tiles, "}>"));
+  const auto& [hidden, projection, saves, grid, groups, sequences, warps, stages, registers, register_tiles,
+               shared_tiles] = choice.tiling;
+  std::string fields = text(hidden);
+  for (const int field : {projection, saves ? 1 : 0, grid ? 1 : 0, groups, sequences, warps, stages, registers,
+                          register_tiles, shared_tiles}) {
+    fields += text(", ", field);
+  }
+  return source("resident", name, text("Resident", head, "Tiling{", fields, "}>"));
 }
 
 KernelSource pack_source(DataType type) { return source("pack", "pack", text("Pack<", device_type(type), ">")); }

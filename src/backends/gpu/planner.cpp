@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/gpu/resident_cost.hpp"
+#include "backends/gpu/resident_room.hpp"
 
 namespace recurra::gpu {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr std::array kGroupCounts = {1, 2, 3, 4, 6, 8};
 constexpr std::array kSequenceCounts = {1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32};
 constexpr std::array kWarpCounts = {1, 2, 3, 4, 6, 8, 12, 16};
+constexpr int kGridWarps = 8;
 
 // What Problem::backend asks for.
 class Request {
@@ -55,47 +57,37 @@ std::string_view precision_obstacle(const Problem& problem, const Hardware& hard
   return {};
 }
 
-// Completes the tiling, if the device can hold it.
-std::optional<Choice> fit(Tiling tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
-  const int blocks = tiling.blocks();
-  if (blocks > kLargestCluster || hardware.resident_clusters.at(blocks) == 0) return {};
-  if (tiling.warps % tiling.groups != 0 || parts_of(tiling.hidden_groups(), blocks) != tiling.groups) return {};
+Strategy strategy_of(const Tiling& tiling) {
+  return tiling.grid ? Strategy::grid : (tiling.blocks() > 1 ? Strategy::cluster : Strategy::block);
+}
 
-  tiling.stages = tiling.rounds() > 1 ? 2 : 4;
-
-  if (hardware.properties.shifts_registers) tiling.registers = shifted_registers(tiling.warps);
-  tiling.register_tiles = register_room(tiling, problem, pass);
-  if (tiling.register_tiles < 0) return {};
-  int kept = 0;
-  bool all_work = tiling.sequences_a_round() * tiling.groups == tiling.warps;
-  const std::vector<ProductTiling> products = products_of(tiling, problem, pass);
-  for (const ProductTiling& product : products) {
-    kept += product.kept_tiles();
-    all_work |= product.busy_warps() > tiling.warps / 2;
-  }
-  if (!all_work || products.back().shared_end() > hardware.properties.shared_bytes) return {};
-  tiling.register_tiles = kept;
-  return Choice{blocks > 1 ? Strategy::cluster : Strategy::block, tiling, step_cycles(tiling, problem, hardware, pass)};
+// Whether the warps, groups and blocks divide sensibly.
+bool is_even(const Tiling& tiling, const Problem& problem, Pass pass) {
+  if (tiling.warps % tiling.groups != 0 || parts_of(tiling.hidden_groups(), tiling.blocks()) != tiling.groups)
+    return false;
+  if (tiling.grid && (tiling.blocks() == 1 || tiling.warps != kGridWarps)) return false;
+  return tiling.sequences_a_round() * tiling.groups == tiling.warps ||
+         std::ranges::any_of(products_of(tiling, problem, pass),
+                             [&](const ProductTiling& product) { return product.busy_warps() > tiling.warps / 2; });
 }
 
 std::vector<Choice> resident_choices(const Problem& problem, const Hardware& hardware, Pass pass,
                                      const Request& request) {
   std::vector<Choice> choices;
-  for (const int groups : kGroupCounts) {
-    for (const int sequences : kSequenceCounts) {
-      for (const int warps : kWarpCounts) {
-        const Tiling tiling = {static_cast<int>(problem.hidden),
-                               static_cast<int>(problem.projection),
-                               groups,
-                               sequences,
-                               warps,
-                               problem.training,
-                               0,
-                               0,
-                               0};
-        if (!request.allows(tiling)) continue;
-        const std::optional<Choice> choice = fit(tiling, problem, hardware, pass);
-        if (choice && request.allows(choice->strategy)) choices.push_back(*choice);
+  const auto consider = [&](const Tiling& tiling) {
+    if (!request.allows(tiling) || !request.allows(strategy_of(tiling))) return;
+    if (teams_at_once(tiling, problem, hardware) == 0 || !is_even(tiling, problem, pass)) return;
+    if (const std::optional<Tiling> placed = place_weights(tiling, problem, hardware, pass)) {
+      choices.push_back({strategy_of(tiling), *placed, step_cycles(*placed, problem, hardware, pass)});
+    }
+  };
+  const auto hidden = static_cast<int>(problem.hidden);
+  const auto projection = static_cast<int>(problem.projection);
+  for (const bool grid : {false, true}) {
+    for (const int groups : kGroupCounts) {
+      for (const int sequences : kSequenceCounts) {
+        for (const int warps : kWarpCounts)
+          consider({hidden, projection, problem.training, grid, groups, sequences, warps});
       }
     }
   }
@@ -121,7 +113,7 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
   return choices;
 }
 
-std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware) {
+std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass) {
   const bool forced = !problem.backend.starts_with("auto");
   if (choice.strategy == Strategy::stepwise) {
     const std::string_view obstacle = precision_obstacle(problem, hardware);
@@ -129,9 +121,9 @@ std::string describe(const Choice& choice, const Problem& problem, const Hardwar
                 forced ? "as asked" : (obstacle.empty() ? "the weights do not fit on chip" : obstacle));
   }
   const Tiling& tiling = choice.tiling;
-  return text("the weights stay on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"),
-              " for each ", counted(tiling.sequences, "sequence"), "; ",
-              forced ? "as asked" : "the shortest estimated step");
+  return text(streams_weights(tiling, problem, pass) ? "part of the weights stays" : "the weights stay",
+              " on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"), " for each ",
+              counted(tiling.sequences, "sequence"), "; ", forced ? "as asked" : "the shortest estimated step");
 }
 
 }  // namespace recurra::gpu

@@ -18,8 +18,8 @@ struct Hardware {
   std::array<int, kLargestCluster + 1> resident_clusters{};
 };
 
-enum class Strategy { block, cluster, stepwise };
-constexpr std::array<std::string_view, 3> kStrategyNames = {"block", "cluster", "stepwise"};
+enum class Strategy { block, cluster, grid, stepwise };
+constexpr std::array<std::string_view, 4> kStrategyNames = {"block", "cluster", "grid", "stepwise"};
 
 inline std::string_view name_of(Strategy strategy) { return kStrategyNames.at(static_cast<int>(strategy)); }
 
@@ -33,6 +33,6 @@ struct Choice {
 // For tests and tuning, that name may narrow the tiling too: "cluster:groups=2,sequences=8,warps=8".
 std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass);
 
-std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware);
+std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass);
 
 }  // namespace recurra::gpu

@@ -1,7 +1,7 @@
-// The host's side of the block and cluster strategies: pack the weights, then one launch.
+// The host's side of the block, cluster and grid strategies: pack the weights, then launch.
 #include "backends/gpu/kernel_sources.hpp"
 #include "backends/gpu/launching.hpp"
-#include "backends/gpu/resident_cost.hpp"
+#include "backends/gpu/resident_room.hpp"
 #include "backends/gpu/sweeper.hpp"
 
 namespace recurra::gpu {
@@ -24,7 +24,7 @@ class Packing {
            void* stream) const {
     PackArguments arguments = {outputs_, inputs_, {}, {}};
     for (int direction = 0; direction < std::ssize(weights); ++direction) {
-      packed[direction] = {tiles_.at(scratch, direction), static_cast<float*>(scales_.at(scratch, direction))};
+      packed[direction] = {tiles_.at(scratch, direction), static_cast<float*>(scales_.at(scratch, direction)), nullptr};
       arguments.weights[direction] = weights[direction].*matrix_;
       arguments.packed[direction] = packed[direction];
     }
@@ -50,11 +50,14 @@ class ResidentSweeper final : public Sweeper<kPass> {
   using Arguments = typename Sweeper<kPass>::Arguments;
 
  public:
-  ResidentSweeper(Runtime& runtime, const Problem& problem, const Choice& choice)
-      : kernel_(load_kernel(runtime, recurrence_source(choice, problem, kPass))),
+  ResidentSweeper(Runtime& runtime, const Problem& problem, const Hardware& hardware, const Choice& choice)
+      : runtime_(runtime),
+        kernel_(load_kernel(runtime, recurrence_source(choice, problem, kPass))),
         pack_(load_kernel(runtime, pack_source(problem.type))),
-        shape_(launch_shape(choice.tiling, problem, kPass)),
-        bias_parts_(divide_up(problem.batch, choice.tiling.sequences) * choice.tiling.sequences_a_round()) {
+        shape_(launch_shape(choice.tiling, problem, hardware, kPass)),
+        team_blocks_(choice.tiling.blocks()),
+        tiles_(divide_up(problem.batch, choice.tiling.sequences)),
+        bias_parts_(tiles_ * choice.tiling.sequences_a_round()) {
     const int hidden = choice.tiling.hidden;
     const auto width = static_cast<int>(problem.state_width());
     using Axis = PackArguments::Axis;
@@ -64,9 +67,18 @@ class ResidentSweeper final : public Sweeper<kPass> {
       packings_.emplace_back(arena_, problem.directions(), kPass, Axis{width, 1, hidden}, Axis{hidden, 1, 1},
                              &Weights::projection);
     }
+    if (choice.tiling.grid) {
+      for (const ProductTiling& product : products_of(choice.tiling, problem, kPass)) {
+        rings_.emplace_back(ring_arena_, problem.directions(), 2 * shape_.blocks / team_blocks_,
+                            Index{product.ring_pieces()} * 4, DataType::float32);
+      }
+      first_ring_ = arena_.take(ring_arena_.size());
+    }
   }
 
-  [[nodiscard]] bool launches() const { return kernel_.resident(shape_) > 0; }
+  [[nodiscard]] bool launches() const {
+    return kernel_.resident(shape_) >= (shape_.cooperative ? Index{shape_.blocks} * shape_.planes : 1);
+  }
 
   [[nodiscard]] Index scratch_bytes() const override { return arena_.size(); }
   [[nodiscard]] Index bias_parts() const override { return bias_parts_; }
@@ -75,27 +87,56 @@ class ResidentSweeper final : public Sweeper<kPass> {
     ResidentArguments<Arguments> arguments = {recurrence, {}, {}};
     packings_.front().run(pack_, weights, arguments.recurrent, scratch, stream);
     if (packings_.size() > 1) packings_.back().run(pack_, weights, arguments.projection, scratch, stream);
-    kernel_.launch(shape_, &arguments, stream);
+    if (shape_.cooperative) {
+      run_grids(arguments, advance(scratch, first_ring_), stream);
+    } else {
+      kernel_.launch(shape_, &arguments, stream);
+    }
   }
 
  private:
+  // A launch has no more blocks than the device holds at once, so a large batch takes several.
+  void run_grids(ResidentArguments<Arguments>& arguments, void* rings, void* stream) const {
+    for (int direction = 0; direction < static_cast<int>(shape_.planes); ++direction) {
+      arguments.recurrent[direction].ring = rings_.front().at(rings, direction);
+      arguments.projection[direction].ring = rings_.back().at(rings, direction);
+    }
+    const Index teams = shape_.blocks / team_blocks_;
+    for (Index first = 0; first < tiles_; first += teams) {
+      LaunchShape shape = shape_;
+      shape.blocks = static_cast<unsigned>(std::min(teams, tiles_ - first) * team_blocks_);
+      arguments.recurrence.first_tile = static_cast<int>(first);
+      runtime_.zero(rings, ring_arena_.size(), stream);
+      kernel_.launch(shape, &arguments, stream);
+    }
+  }
+
+  const Runtime& runtime_;
   const Kernel& kernel_;
   const Kernel& pack_;
   LaunchShape shape_;
+  int team_blocks_;
+  Index tiles_;  // of the batch
   Index bias_parts_;
   Arena arena_;
   std::vector<Packing> packings_;
+  Arena ring_arena_;
+  std::vector<Region> rings_;  // for each product of a grid
+  Index first_ring_ = 0;
 };
 
 }  // namespace
 
 template <Pass kPass>
-std::unique_ptr<Sweeper<kPass>> make_resident_sweeper(Runtime& runtime, const Problem& problem, const Choice& choice) {
-  auto sweeper = std::make_unique<ResidentSweeper<kPass>>(runtime, problem, choice);
+std::unique_ptr<Sweeper<kPass>> make_resident_sweeper(Runtime& runtime, const Problem& problem,
+                                                      const Hardware& hardware, const Choice& choice) {
+  auto sweeper = std::make_unique<ResidentSweeper<kPass>>(runtime, problem, hardware, choice);
   return sweeper->launches() ? std::move(sweeper) : nullptr;
 }
 
-template std::unique_ptr<Sweeper<Pass::forward>> make_resident_sweeper(Runtime&, const Problem&, const Choice&);
-template std::unique_ptr<Sweeper<Pass::backward>> make_resident_sweeper(Runtime&, const Problem&, const Choice&);
+template std::unique_ptr<Sweeper<Pass::forward>> make_resident_sweeper(Runtime&, const Problem&, const Hardware&,
+                                                                       const Choice&);
+template std::unique_ptr<Sweeper<Pass::backward>> make_resident_sweeper(Runtime&, const Problem&, const Hardware&,
+                                                                        const Choice&);
 
 }  // namespace recurra::gpu

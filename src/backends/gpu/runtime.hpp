@@ -18,6 +18,8 @@ struct DeviceProperties {
   bool matrix_units = false;  // 16 x 8 x 16 products in both 16-bit types
   bool clusters = false;
   bool shifts_registers = false;        // between the warps of a running block
+  bool cooperates = false;              // LaunchShape::cooperative
+  double memory_rate = 0;               // bytes a cycle of a multiprocessor's clock, for the whole device
   Index window_bytes = Index{1} << 28;  // of input terms at once in inference: enough to hide the cost of a launch
 };
 
@@ -39,6 +41,7 @@ struct LaunchShape {
   int threads = 0;
   int cluster = 1;  // blocks a cluster; divides `blocks`
   int shared_bytes = 0;
+  bool cooperative = false;  // all blocks start together, so that they may wait for each other; not with clusters
 };
 
 // Loaded on one device, and allowed all of its shared memory and its largest clusters.

@@ -29,7 +29,8 @@ class Sweeper {
 
 // Null if the device would refuse the launch.
 template <Pass kPass>
-std::unique_ptr<Sweeper<kPass>> make_resident_sweeper(Runtime& runtime, const Problem& problem, const Choice& choice);
+std::unique_ptr<Sweeper<kPass>> make_resident_sweeper(Runtime& runtime, const Problem& problem,
+                                                      const Hardware& hardware, const Choice& choice);
 
 template <Pass kPass>
 std::unique_ptr<Sweeper<kPass>> make_stepwise_sweeper(Runtime& runtime, const Problem& problem);

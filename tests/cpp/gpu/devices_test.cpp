@@ -55,7 +55,7 @@ struct Job {
 };
 
 class Devices : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, Devices, testing::Values("block", "cluster", "stepwise"),
+INSTANTIATE_TEST_SUITE_P(, Devices, testing::Values("block", "cluster", "grid", "stepwise"),
                          [](const auto& backend) { return std::string(backend.param); });
 
 // The emulator throws if a kernel or a product is used on another device than its own.

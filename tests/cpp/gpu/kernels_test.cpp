@@ -71,6 +71,9 @@ constexpr std::array kCases = {
     Case{"cluster_of_over_eight", "cluster:groups=1,sequences=20,warps=8", relu, float32, 290, 0, 21},
     Case{"cluster_with_shared_tiles", "cluster:groups=2,sequences=4,warps=16", lstm, bfloat16, 320, 0, 2},
     Case{"cluster_with_projection", "cluster:groups=2,sequences=3,warps=4", lstm, float32, 170, 70, 4},
+    Case{"grid_with_a_ragged_depth", "grid:groups=1,sequences=3", lstm, float32, 150, 0, 5},
+    Case{"grid_with_a_missing_group", "grid:groups=2,sequences=20", gru, float16, 90, 0, 21},
+    Case{"grid_with_projection", "grid:groups=2,sequences=2", lstm, float32, 170, 70, 3},
     Case{"stepwise_lstm", "stepwise", lstm, float32, 37, 0, 3},
     Case{"stepwise_projection", "stepwise", lstm, float64, 21, 9, 4},
     Case{"stepwise_gru", "stepwise", gru, bfloat16, 19, 0, 5},
@@ -81,10 +84,11 @@ INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::
 constexpr const Case& kBlock = kCases[1];
 constexpr const Case& kCluster = kCases[4];
 constexpr const Case& kRelu = kCases[6];
-constexpr const Case& kStepwise = kCases[9];
+constexpr const Case& kGrid = kCases[9];
+constexpr const Case& kStepwise = kCases[12];
 
 TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
-  for (const Case& shape : {kBlock, kCluster, kStepwise}) {
+  for (const Case& shape : {kBlock, kCluster, kGrid, kStepwise}) {
     Problem problem = problem_of(shape, emulator::kSecondHopper);
     problem.training = false;
     for (const BatchKind kind : {BatchKind::dense, BatchKind::packed, BatchKind::padded}) {
@@ -95,9 +99,16 @@ TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
   }
 }
 
+TEST(Kernels, OutgrowASmallDeviceInWeightsAndInBatch) {
+  const Problem problem = problem_of({"", "grid:groups=2,sequences=1", lstm, bfloat16, 300, 0, 0}, emulator::kSlice);
+  const emulator::Recording recording;
+  EXPECT_TRUE(agrees(problem, random_batch(BatchKind::packed, 5, 2)));
+  EXPECT_GE(std::ranges::count(recording.work(), "recurra_grid_lstm_backward", &emulator::Work::name), 2);
+}
+
 // The number of rows is prime, so that some are left over from the runs.
 TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
-  for (const Case& shape : {kCases[0], kCases[11]}) {
+  for (const Case& shape : {kCases[0], kCases[14]}) {
     const emulator::Recording recording;
     EXPECT_TRUE(agrees(problem_of(shape), Batch::dense(1031, 1)));
     EXPECT_GE(std::ranges::count(recording.work(), "recurra_add_parts", &emulator::Work::name), 4);

@@ -9,7 +9,7 @@
 
 #include "backends/gpu/cuda/compiler.hpp"
 #include "backends/gpu/kernel_sources.hpp"
-#include "backends/gpu/resident_cost.hpp"
+#include "backends/gpu/resident_room.hpp"
 #include "gpu/helpers.hpp"
 
 namespace recurra::gpu {
@@ -22,7 +22,9 @@ constexpr std::array kPasses = {Pass::forward, Pass::backward};
 
 // `groups` are the sizes of the groups of multiprocessors that a cluster cannot leave.
 Hardware hardware(const char* architecture, int shared_kib, int largest_cluster, const std::vector<int>& groups) {
-  Hardware result = {{architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1}, {}};
+  Hardware result = {
+      {architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1, largest_cluster == 16, true, 1500},
+      {}};
   for (const int group : groups) {
     result.properties.multiprocessors += group;
     for (int size = 1; size <= largest_cluster; ++size) result.resident_clusters.at(size) += group / size;
@@ -58,11 +60,20 @@ TEST(Planner, KeepsTheWeightsOfEveryWidthUpTo512OnChip) {
       for (const DataType type : {float32, float16, bfloat16}) {
         const Problem problem = layer(cell, type, hidden, 1 + hidden * 7 % 32);
         for (const Pass pass : kPasses) {
-          ASSERT_NE(best(problem, device, pass).strategy, Strategy::stepwise)
+          ASSERT_LE(best(problem, device, pass).strategy, Strategy::cluster)
               << name_of(cell) << ' ' << name_of(type) << ' ' << hidden;
         }
       }
     }
+  }
+}
+
+TEST(Planner, TakesAGridWhereNoClusterHoldsTheWeights) {
+  for (const Pass pass : kPasses) {
+    for (Index hidden = 900; hidden <= 2560; hidden += 83) {
+      EXPECT_EQ(best(layer(lstm, float32, hidden, 16), hopper(), pass).strategy, Strategy::grid) << hidden;
+    }
+    EXPECT_EQ(best(layer(lstm, float16, 512, 8), ampere(), pass).strategy, Strategy::grid);
   }
 }
 
@@ -76,11 +87,13 @@ TEST(Planner, OffersOnlyWhatTheDeviceHolds) {
         ASSERT_EQ(choices.back().strategy, Strategy::stepwise);
         choices.pop_back();
         for (const Choice& choice : choices) {
-          const LaunchShape shape = launch_shape(choice.tiling, problem, pass);
+          const LaunchShape shape = launch_shape(choice.tiling, problem, device, pass);
           EXPECT_LE(shape.shared_bytes, device.properties.shared_bytes);
           EXPECT_GT(device.resident_clusters.at(shape.cluster), 0);
           EXPECT_EQ(choice.strategy == Strategy::cluster, shape.cluster > 1);
-          EXPECT_GE(shape.cluster * choice.tiling.groups * kLanes, hidden);
+          EXPECT_EQ(choice.strategy == Strategy::grid, shape.cooperative);
+          EXPECT_TRUE(!shape.cooperative || Index{shape.blocks} * shape.planes <= device.properties.multiprocessors);
+          EXPECT_GE(choice.tiling.blocks() * choice.tiling.groups * kLanes, hidden);
         }
       }
     }
@@ -97,7 +110,7 @@ TEST(Planner, SaysWhyItGoesStepByStep) {
   const auto reason = [](const Problem& problem, const Hardware& device) {
     const Choice choice = best(problem, device);
     EXPECT_EQ(choice.strategy, Strategy::stepwise);
-    return describe(choice, problem, device);
+    return describe(choice, problem, device, Pass::forward);
   };
   Problem exact = layer(lstm, float32, 64, 8);
   exact.tf32 = false;
@@ -106,8 +119,7 @@ TEST(Planner, SaysWhyItGoesStepByStep) {
   EXPECT_TRUE(contains(reason(exact, hopper()), "TF32"));
   EXPECT_TRUE(contains(reason(layer(gru, float64, 64, 8), hopper()), "float64"));
   EXPECT_TRUE(contains(reason(layer(gru, float16, 64, 8), old), "tensor cores"));
-  EXPECT_TRUE(contains(reason(layer(lstm, float16, 4096, 8), hopper()), "do not fit"));
-  EXPECT_TRUE(contains(reason(layer(lstm, float16, 512, 8), ampere()), "do not fit"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 8192, 8), hopper()), "do not fit"));
 }
 
 TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {

@@ -24,6 +24,10 @@ constexpr int kDeviceMajor = 75;
 constexpr int kDeviceMinor = 76;
 constexpr int kDeviceSharedBytes = 97;
 constexpr int kDeviceClusterLaunch = 120;
+constexpr int kDeviceCooperativeLaunch = 95;
+constexpr int kDeviceClock = 13;
+constexpr int kDeviceMemoryClock = 36;
+constexpr int kDeviceMemoryBusBits = 37;
 
 constexpr int kFunctionMaxThreads = 0;
 constexpr int kFunctionStaticSharedBytes = 1;
@@ -31,6 +35,7 @@ constexpr int kFunctionMaxDynamicSharedBytes = 8;
 constexpr int kFunctionNonPortableClusters = 14;
 
 constexpr int kCaptureRelaxed = 2;
+constexpr int kLaunchCooperative = 2;
 constexpr int kLaunchClusterDimension = 4;
 
 struct LaunchAttribute {

@@ -115,6 +115,36 @@ RECURRA_INLINE void store_global(T* to, T value) {
   *to = value;
 }
 
+// For global memory that other blocks use at the same time. A piece is written and read as one.
+RECURRA_INLINE void post(Words4* to, const Words4& value) {
+  asm volatile(
+      "{.reg .b64 l, h; .reg .b128 v; mov.b64 l, {%1,%2}; mov.b64 h, {%3,%4}; mov.b128 v, {l,h};"
+      "st.relaxed.gpu.global.b128 [%0], v;}" ::"l"(to),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+}
+RECURRA_INLINE void peek_if(bool wanted, Words4& value, const Words4* from) {
+  if (!wanted) return;
+  asm volatile(
+      "{.reg .b64 l, h; .reg .b128 v; ld.relaxed.gpu.global.b128 v, [%4]; mov.b128 {l,h}, v;"
+      "mov.b64 {%0,%1}, l; mov.b64 {%2,%3}, h;}"
+      : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+      : "l"(from));
+}
+
+// Every wait for another block goes through here.
+template <class Done>
+RECURRA_INLINE void poll_until(Done done) {
+#ifdef RECURRA_DEADLINE_CYCLES
+  const long long start = clock64();
+  while (!done()) {
+    if (clock64() - start > RECURRA_DEADLINE_CYCLES) __trap();
+  }
+#else
+  while (!done()) {
+  }
+#endif
+}
+
 RECURRA_INLINE unsigned shared_address(const void* local) {
   return static_cast<unsigned>(__cvta_generic_to_shared(local));
 }
@@ -148,6 +178,7 @@ RECURRA_INLINE unsigned char* pinned_in_shared(unsigned char* pointer) {
   const auto address = static_cast<unsigned>(pinned(static_cast<int>(__cvta_generic_to_shared(pointer))));
   return static_cast<unsigned char*>(__cvta_shared_to_generic(address));
 }
+RECURRA_INLINE bool any_lane(bool value) { return __any_sync(0xffffffffU, value) != 0; }
 RECURRA_INLINE unsigned warp_max(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
   return value;
@@ -218,7 +249,7 @@ RECURRA_INLINE void expect_bytes(Arrivals* arrivals, int bytes) {
 
 // Returns once the phase of this parity has ended, which is so while the current phase has the other parity.
 RECURRA_INLINE void wait_for(Arrivals* arrivals, unsigned parity) {
-  const auto ended = [&] {
+  poll_until([&] {
     unsigned result;
     asm volatile(
         "{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
@@ -226,16 +257,7 @@ RECURRA_INLINE void wait_for(Arrivals* arrivals, unsigned parity) {
         : "r"(shared_address(arrivals)), "r"(parity)
         : "memory");
     return result != 0;
-  };
-#ifdef RECURRA_DEADLINE_CYCLES
-  const long long start = clock64();
-  while (!ended()) {
-    if (clock64() - start > RECURRA_DEADLINE_CYCLES) __trap();
-  }
-#else
-  while (!ended()) {
-  }
-#endif
+  });
 }
 
 // Stores a value in another block, or this one, and counts its bytes at that block's arrivals.

@@ -5,23 +5,28 @@
 namespace recurra::gpu::cuda {
 namespace {
 
-LaunchAttribute cluster_of(const LaunchShape& shape) {
+LaunchAttribute teams_of(const LaunchShape& shape) {
+  if (shape.cooperative) return {kLaunchCooperative, {1}};
   return {kLaunchClusterDimension, {narrow<unsigned>(shape.cluster, "a cluster's size"), 1, 1}};
 }
 
-LaunchConfig config_of(const LaunchShape& shape, LaunchAttribute* cluster, void* stream) {
+LaunchConfig config_of(const LaunchShape& shape, LaunchAttribute* teams, void* stream) {
+  const bool plain = shape.cluster == 1 && !shape.cooperative;
   return {.grid = {shape.blocks, shape.planes, 1},
           .block = {narrow<unsigned>(shape.threads, "a block's size"), 1, 1},
           .shared_bytes = narrow<unsigned>(shape.shared_bytes, "a block's shared memory"),
           .stream = stream,
-          .attributes = shape.cluster > 1 ? cluster : nullptr,
-          .attribute_count = shape.cluster > 1 ? 1U : 0U};
+          .attributes = plain ? nullptr : teams,
+          .attribute_count = plain ? 0U : 1U};
 }
 
 class CudaKernel final : public Kernel {
  public:
   CudaKernel(const DeviceProperties& device, const std::vector<std::byte>& cubin, std::string name)
-      : name_(std::move(name)), multiprocessors_(device.multiprocessors), clusters_(device.clusters) {
+      : name_(std::move(name)),
+        multiprocessors_(device.multiprocessors),
+        clusters_(device.clusters),
+        cooperates_(device.cooperates) {
     Handle module = nullptr;
     driver_.check(driver_.cuModuleLoadData(&module, cubin.data()), ("load " + name_).c_str());
     module_.reset(module);
@@ -39,8 +44,8 @@ class CudaKernel final : public Kernel {
   }
 
   void launch(const LaunchShape& shape, const void* arguments, void* stream) const override {
-    LaunchAttribute cluster = cluster_of(shape);
-    const LaunchConfig config = config_of(shape, &cluster, stream);
+    LaunchAttribute teams = teams_of(shape);
+    const LaunchConfig config = config_of(shape, &teams, stream);
     void* parameter = const_cast<void*>(arguments);  // the driver only reads it
     const Status status = driver_.cuLaunchKernelEx(&config, function_, &parameter, nullptr);
     if (status == kSuccess) return;
@@ -52,7 +57,7 @@ class CudaKernel final : public Kernel {
 
   [[nodiscard]] int resident(const LaunchShape& shape) const override {
     if (shape.threads > max_threads_ || shape.shared_bytes > max_shared_bytes_) return 0;
-    if (shape.cluster > 1 && !clusters_) return 0;
+    if ((shape.cluster > 1 && !clusters_) || (shape.cooperative && !cooperates_)) return 0;
     const RelaxedCapture relaxed;
     return shape.cluster > 1 ? resident_clusters(shape) : resident_blocks(shape);
   }
@@ -75,8 +80,8 @@ class CudaKernel final : public Kernel {
   [[nodiscard]] int resident_clusters(LaunchShape shape) const {
     shape.blocks = shape.cluster * multiprocessors_;  // the query insists on a grid of whole clusters
     shape.planes = 1;
-    LaunchAttribute cluster = cluster_of(shape);
-    const LaunchConfig config = config_of(shape, &cluster, nullptr);
+    LaunchAttribute teams = teams_of(shape);
+    const LaunchConfig config = config_of(shape, &teams, nullptr);
     int clusters = 0;
     const Status status = driver_.cuOccupancyMaxActiveClusters(&clusters, function_, &config);
     if (status == kDriverInvalidClusterSize || status == kDriverInvalidValue || status == kDriverLaunchOutOfResources) {
@@ -90,6 +95,7 @@ class CudaKernel final : public Kernel {
   std::string name_;
   int multiprocessors_;
   bool clusters_;
+  bool cooperates_;
   Owned module_{nullptr, driver_.cuModuleUnload};
   Handle function_ = nullptr;
   int max_threads_ = 0;

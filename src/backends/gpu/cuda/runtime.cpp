@@ -40,7 +40,11 @@ DeviceProperties properties_of(int device) {
           .shared_bytes = attribute(kDeviceSharedBytes),
           .matrix_units = major >= 8,
           .clusters = major >= 9 && attribute(kDeviceClusterLaunch) != 0,
-          .shifts_registers = major == 9 && minor == 0};
+          .shifts_registers = major == 9 && minor == 0,
+          .cooperates = attribute(kDeviceCooperativeLaunch) != 0,
+          // The bus carries two words a cycle.
+          .memory_rate =
+              2.0 * attribute(kDeviceMemoryClock) * attribute(kDeviceMemoryBusBits) / 8 / attribute(kDeviceClock)};
 }
 
 class CudaRuntime final : public Runtime {

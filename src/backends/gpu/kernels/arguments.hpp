@@ -41,6 +41,7 @@ struct Recurrence {
   bool aligned;    // every tensor starts on 16 bytes
   bool resumes;    // starts from the carried state, not the initial one
   bool concludes;  // leaves the final state, not the carried one
+  int first_tile;  // of the batch, if a grid takes several launches to cover it
   Sweep sweeps[2];
 };
 
@@ -74,6 +75,7 @@ struct BackwardRecurrence : Recurrence {
 struct PackedMatrix {
   void* tiles;
   float* scales;
+  void* ring;  // for a grid's product with it
 };
 
 template <class PassRecurrence>

@@ -1,5 +1,5 @@
-// The block and cluster strategies: all steps of a sweep in one launch, with the weights on chip. A block alone is a
-// cluster of one, whose messages are stores to its own shared memory.
+// The block, cluster and grid strategies: all steps of a sweep in one launch, with the weights on chip. They differ in
+// how a team's blocks exchange values. A block alone is a team of one, whose messages are stores to its shared memory.
 #pragma once
 
 #include "backends/gpu/kernels/backward_unit.cuh"
@@ -151,16 +151,17 @@ struct Resident {
   static constexpr int threads = (S.warps + kMoverWarps) * kLanes;
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
-    using Team = Workers<Cell, Unit, S>;
-    const Seat<S> seat(arguments.recurrence);
-    if (seat.warp >= S.warps) {
+    using Work = Workers<Cell, Unit, S>;
+    if (warp_index() >= S.warps) {
       if constexpr (S.registers > 0) lower_registers<kMoverRegisters>();
+      const Seat<S> seat(arguments.recurrence);
       seat.meet_cluster();
-      run_movers<Unit, Team::kDock>(arguments.recurrence, seat);
+      run_movers<Unit, Work::kDock>(arguments.recurrence, seat);
       seat.meet_cluster();
     } else {
       if constexpr (S.registers > 0) raise_registers<S.registers>();
-      Team workers(arguments, seat);
+      const Seat<S> seat(arguments.recurrence);
+      Work workers(arguments, seat);
       seat.meet_cluster();
       workers.run();
       seat.meet_cluster();

@@ -1,4 +1,4 @@
-// One product of a step, shared by the working warps of a cluster's blocks:
+// One product of a step, shared by the working warps of a team's blocks:
 //
 //   publish    each warp writes the inputs that its cells made, one group of one sequence at a time
 //   multiply   each warp multiplies them by its resident tiles, and writes partial sums
@@ -11,6 +11,7 @@
 
 #include "backends/gpu/kernels/mailbox.cuh"
 #include "backends/gpu/kernels/resident_tiles.cuh"
+#include "backends/gpu/kernels/ring.cuh"
 
 namespace recurra::gpu {
 
@@ -30,11 +31,13 @@ class ResidentProduct {
   static constexpr int kHeight = P.height();
   static constexpr int kWarpHeight = P.warp_height();
   static constexpr int kAddends = P.addends();
+  static constexpr bool kGrid = P.tiling.grid;
   static constexpr bool kGathers = P.gathers();
   static constexpr bool kSendsInputs = P.sends_inputs();
   static constexpr bool kSendsSums = P.sends_sums();
 
   // A set is inputs[depth] with their scales, and sums[addend][row][sequence].
+  static constexpr int kSets = P.sets();
   static constexpr int kSetBytes = P.set_bytes();
   static constexpr int kInputPitch = P.input_pitch();
   static constexpr int kSumPitch = P.sum_pitch();
@@ -44,26 +47,28 @@ class ResidentProduct {
   static constexpr int kFirstSum = kFirstInput + P.input_bytes();
 
   // What one store of a warp can carry arrives sooner that way. More goes by the copy engine.
-  static constexpr bool kSendsInBulk = kGroups * kInputPitch > kLanes * sizeof(Words4);
+  static constexpr bool kSendsInBulk = !kGrid && kGroups * kInputPitch > kLanes * sizeof(Words4);
 
  public:
   // sync_cluster() must follow, before the first publish.
   RECURRA_INLINE ResidentProduct(const PackedMatrix& matrix, int rank, int warp)
-      : tiles_(matrix, rank, warp), rank_(rank), warp_(warp) {
+      : tiles_(matrix, rank, warp), ring_(matrix.ring, rank, warp), rank_(rank), warp_(warp) {
     find_places();
-    if constexpr (kSendsInputs) mailbox_.open(P.shared_offset, (P.spanning_groups - own_groups()) * kInputPitch);
-    if constexpr (kSendsSums) mailbox_.open(P.shared_offset, kAddends * own_groups() * kSequences * kLanes * 4);
+    if constexpr (kSendsInputs && !kGrid)
+      mailbox_.open(P.shared_offset, (P.spanning_groups - own_groups()) * kInputPitch);
+    if constexpr (kSendsSums && !kGrid)
+      mailbox_.open(P.shared_offset, kAddends * own_groups() * kSequences * kLanes * 4);
     if constexpr (P.scaled) {
       RECURRA_UNROLL
       for (int g = 0; g < kOutputs; ++g) {
-        output_scales_[g] = has_outputs() ? matrix.scales[(cluster_group() * kOutputs + g) * kLanes + lane_index()] : 0;
+        output_scales_[g] = has_outputs() ? matrix.scales[(team_group() * kOutputs + g) * kLanes + lane_index()] : 0;
       }
     }
   }
 
   // Every warp publishes each of its rounds once a turn.
   RECURRA_INLINE void publish(unsigned turn, int round, Values<float, kInputs> values) const {
-    if (kGathers && !spans(cluster_group())) return;
+    if (kGathers && !spans(team_group())) return;
     float up = 1;
     if constexpr (P.scaled) {
       unsigned largest = 0;
@@ -85,7 +90,10 @@ class ResidentProduct {
   //
   // A message costs by its number of pieces, so the block's inputs travel together, a warp to each peer.
   RECURRA_INLINE void send_inputs(unsigned turn) const {
-    if constexpr (kSendsInputs) {
+    if constexpr (kGrid) {
+      sync_first_warps<kWarps>();
+      ring_.post_slice(turn, reinterpret_cast<const unsigned*>(shared_memory() + kFirstInput));
+    } else if constexpr (kSendsInputs) {
       if constexpr (kSendsInBulk) release_to_copies();
       sync_first_warps<kWarps>();
       const int bytes = own_groups() * kInputPitch;
@@ -103,7 +111,11 @@ class ResidentProduct {
     }
   }
 
-  RECURRA_INLINE void await_inputs(unsigned turn) const { await<kSendsInputs>(turn); }
+  RECURRA_INLINE void await_inputs(unsigned turn) const {
+    if constexpr (kGrid && kGathers)
+      ring_.collect_slices(turn, reinterpret_cast<unsigned*>(shared_memory() + kFirstInput));
+    await<kSendsInputs && !kGrid>(turn);
+  }
 
   RECURRA_INLINE void multiply_inputs(unsigned turn) const {
     tiles_.multiply_by(
@@ -111,7 +123,10 @@ class ResidentProduct {
         [&](int row, int column, const typename Tiles::Sums& sums) { deliver(turn, row, column, sums); });
   }
 
-  RECURRA_INLINE void await_sums(unsigned turn) const { await<kSendsSums>(turn); }
+  RECURRA_INLINE void await_sums(unsigned turn) const {
+    if constexpr (kGrid && !kGathers) ring_.collect_sums(turn, shared_memory() + kFirstSum);
+    await<kSendsSums && !kGrid>(turn);
+  }
 
   // Zero where the warp's group has no outputs.
   [[nodiscard]] RECURRA_INLINE Values<float, kOutputs> take(unsigned turn, int round) const {
@@ -131,10 +146,10 @@ class ResidentProduct {
     const auto place = [](int offset) { return pinned_in_shared(shared_memory() + offset); };
     const int lane = lane_index();
     const int sequence = warp_ / kGroups;
-    const int position = (kGathers ? cluster_group() : warp_ % kGroups) * kInputs;
+    const int position = (kGathers ? team_group() : warp_ % kGroups) * kInputs;
     own_input_ = place(kFirstInput + position * kInputPitch + sequence * kInputBytes + lane * 2);
     own_sums_ = place(kFirstSum + warp_ % kGroups * kOutputs * kSumPitch + sequence * kSumBytes + lane * 4);
-    if constexpr (kSendsInputs)
+    if constexpr (kSendsInputs && !kGrid)
       slice_ = place(kFirstInput + rank_ * kGroups * kInputPitch + (kSendsInBulk ? 0 : lane * 16));
 
     // In a narrow tile the spare columns repeat the last sequence. Their sums are dropped.
@@ -142,7 +157,7 @@ class ResidentProduct {
                     lane % 4 * 16);
     const int first_sum =
         kSendsSums ? rank_ * kAddendPitch : tiles_.depth_index() * kAddendPitch + tiles_.first_row() * kSumPitch;
-    sums_ = place(kFirstSum + first_sum + lane % 4 * 2 * kSumBytes + lane / 4 * 16);
+    if constexpr (kGathers || !kGrid) sums_ = place(kFirstSum + first_sum + lane % 4 * 2 * kSumBytes + lane / 4 * 16);
     if constexpr (P.scaled) {
       own_scale_ = place(kFirstScale + (position + lane % kInputs) * kInputPitch + sequence * 4);
       scales_ = place(kFirstScale + tiles_.first_column() * kInputPitch + least(lane % 4, (kSequences - 1) / 2) * 8);
@@ -166,12 +181,13 @@ class ResidentProduct {
       const int lowest = column * kColumns + e;
       if (lowest >= kSequences || (lowest + 6 >= kSequences && lowest + lane_index() % 4 * 2 >= kSequences)) continue;
       const Words4 four = {bits_of(sums[0][e]), bits_of(sums[0][2 + e]), bits_of(sums[1][e]), bits_of(sums[1][2 + e])};
-      Byte* const place = sums_ + lowest * kSumBytes;
-      if constexpr (kSendsSums) {
+      if constexpr (kSendsSums && kGrid) {
+        ring_.post_sums(turn, static_cast<int>(block_row), lowest, four);
+      } else if constexpr (kSendsSums) {
         mailbox_.send_to(static_cast<int>(block_row / kGroups), turn,
-                         as<Byte>(place + block_row % kGroups * kSumPitch, turn), four);
+                         as<Byte>(sums_ + lowest * kSumBytes + block_row % kGroups * kSumPitch, turn), four);
       } else {
-        *as<Words4>(place + row * kSumPitch, turn) = four;
+        *as<Words4>(sums_ + lowest * kSumBytes + row * kSumPitch, turn) = four;
       }
     }
   }
@@ -186,7 +202,7 @@ class ResidentProduct {
     }
   }
 
-  // Of the groups that span the cluster.
+  // Of the groups that span the team.
   [[nodiscard]] RECURRA_INLINE int own_groups() const {
     return P.spanning_groups == kBlocks * kGroups ? kGroups
                                                   : greatest(0, least(kGroups, P.spanning_groups - rank_ * kGroups));
@@ -194,19 +210,20 @@ class ResidentProduct {
   RECURRA_INLINE static bool spans(int group) {
     return P.spanning_groups == kBlocks * kGroups || group < P.spanning_groups;
   }
-  [[nodiscard]] RECURRA_INLINE int cluster_group() const { return rank_ * kGroups + warp_ % kGroups; }
+  [[nodiscard]] RECURRA_INLINE int team_group() const { return rank_ * kGroups + warp_ % kGroups; }
   [[nodiscard]] RECURRA_INLINE bool has_outputs() const {
-    return kGathers ? cluster_group() < kHiddenGroups : spans(cluster_group());
+    return kGathers ? team_group() < kHiddenGroups : spans(team_group());
   }
 
   // A place of the first set, in the set of this turn.
   template <class Value>
   RECURRA_INLINE static Value* as(Byte* place, unsigned turn) {
-    return reinterpret_cast<Value*>(place + turn % 2 * kSetBytes);
+    return reinterpret_cast<Value*>(place + turn % kSets * kSetBytes);
   }
 
   Tiles tiles_;
-  Mailbox mailbox_;
+  Mailbox mailbox_;  // of a cluster
+  Ring<P> ring_;     // of a grid
   int rank_;
   int warp_;
   Values<float, kOutputs> output_scales_ = {};

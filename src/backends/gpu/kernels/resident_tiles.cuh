@@ -8,12 +8,19 @@ namespace recurra::gpu {
 template <class Number, ProductTiling P>
 class ResidentTiles {
   static constexpr int kKept = P.kept_tiles();
+  static constexpr int kOnChip = kKept + P.shared_tiles();
   static constexpr int kWarpHeight = P.warp_height();
   static constexpr int kWarpDepth = P.warp_depth();
   static constexpr int kHeightWarps = P.height_warps();
   static constexpr int kBusyWarps = P.busy_warps();
 
   static constexpr int kDepth = P.depth();
+  static constexpr int kHeight = P.height();
+  static constexpr bool kGathers = P.gathers();
+  static constexpr int kStaying = P.tiling.hidden_groups() * P.gates;
+  static constexpr int kMatrixHeight = kGathers ? kStaying : kHeight;
+  static constexpr int kMatrixDepth = kGathers ? kDepth : kStaying;
+  static constexpr bool kRagged = P.tiling.blocks() * P.tiling.groups > P.tiling.hidden_groups();
   static constexpr int kDepthWarps = P.depth_warps();
   static constexpr int kColumnTiles = P.column_tiles();
   static constexpr int kInputPitch = P.input_pitch();
@@ -28,40 +35,28 @@ class ResidentTiles {
   // A lane's share of 32 outputs by 8 sequences: element [m][2r + e] is output 4g + 2m + r of sequence 2q + e.
   using Sums = float[2][4];
 
-  RECURRA_INLINE ResidentTiles(const PackedMatrix& matrix, int rank, int warp) : warp_(warp) {
-    constexpr bool gathers = P.gathers();
-    constexpr int height = P.height();
-    constexpr int depth = kDepth;
-    constexpr int staying = P.tiling.hidden_groups() * P.gates;
-    constexpr int matrix_height = gathers ? staying : height;
-    constexpr int matrix_depth = gathers ? depth : staying;
-    if constexpr (constexpr int count = P.shared_tiles(); count > 0) {
+  RECURRA_INLINE ResidentTiles(const PackedMatrix& matrix, int rank, int warp)
+      : rank_(rank),
+        warp_(warp),
+        packed_(static_cast<const Words4*>(matrix.tiles) +
+                ((matrix_row() * kMatrixDepth + matrix_column()) * 4 * kLanes + lane_index())) {
+    if constexpr (kOnChip > kKept) {
       constexpr int offset = P.tiles_offset();
       shared_ = reinterpret_cast<Words4*>(
-          pinned_in_shared(shared_memory() + offset + warp * count * kTileBytes + lane_index() * 16));
-    }
-
-    RECURRA_UNROLL
-    for (int i = 0; i < kWarpHeight * kWarpDepth; ++i) {
-      const int row = first_row() + i % kWarpHeight;
-      const int column = first_column() + i / kWarpHeight;
-      const int matrix_row = gathers ? rank * height + row : row;
-      const int matrix_column = gathers ? column : rank * depth + column;
-      const bool exists =
-          busy() && row < height && column < depth && matrix_row < matrix_height && matrix_column < matrix_depth;
-      const Words4* source = static_cast<const Words4*>(matrix.tiles) +
-                             (matrix_row * matrix_depth + matrix_column) * 4 * kLanes + lane_index();
-      RECURRA_UNROLL
-      for (int f = 0; f < 4; ++f) {
-        Words4 fragment = {};
-        if (exists) fragment = source[f * kLanes];
-        if (i < kKept) {
-          kept_[i].fragments[f] = fragment;
-        } else if (busy()) {
-          *in_shared(i, f) = fragment;
+          pinned_in_shared(shared_memory() + offset + warp * (kOnChip - kKept) * kTileBytes + lane_index() * 16));
+      if (busy()) {
+        RECURRA_NO_UNROLL
+        for (int i = kKept; i < kOnChip; ++i) {
+          RECURRA_UNROLL
+          for (int f = 0; f < 4; ++f)
+            copy_16_bytes(in_shared(i, f), exists(i) ? in_global(i, f) : matrix.tiles, exists(i));
         }
       }
+      commit_copies();
     }
+    RECURRA_UNROLL
+    for (int i = 0; i < kKept; ++i) kept_[i] = fetch(i);
+    if constexpr (kOnChip > kKept) await_copies<0>();
   }
 
   // Where the warp's tiles lie in the block's part of the matrix. Those that fall outside it are zero.
@@ -143,7 +138,33 @@ class ResidentTiles {
   [[nodiscard]] RECURRA_INLINE Tile at(int row, int column) const {
     const int i = column * kWarpHeight + row;
     if (i < kKept) return kept_[i];
+    if (i >= kOnChip) return fetch(i);
     return {{*in_shared(i, 0), *in_shared(i, 1), *in_shared(i, 2), *in_shared(i, 3)}};
+  }
+
+  // Where the warp's first tile lies in the whole matrix.
+  [[nodiscard]] RECURRA_INLINE int matrix_row() const { return first_row() + (kGathers ? rank_ * kHeight : 0); }
+  [[nodiscard]] RECURRA_INLINE int matrix_column() const { return first_column() + (kGathers ? 0 : rank_ * kDepth); }
+
+  [[nodiscard]] RECURRA_INLINE bool exists(int i) const {
+    const int row = i % kWarpHeight;
+    const int column = i / kWarpHeight;
+    return busy() && ((kHeightWarps - 1) * kWarpHeight + row < kHeight || first_row() + row < kHeight) &&
+           ((kDepthWarps - 1) * kWarpDepth + column < kDepth || first_column() + column < kDepth) &&
+           (!kRagged || (matrix_row() + row < kMatrixHeight && matrix_column() + column < kMatrixDepth));
+  }
+
+  [[nodiscard]] RECURRA_INLINE Tile fetch(int i) const {
+    Tile tile = {};
+    RECURRA_UNROLL
+    for (int f = 0; f < 4; ++f) {
+      if (exists(i)) tile.fragments[f] = *in_global(i, f);
+    }
+    return tile;
+  }
+
+  [[nodiscard]] RECURRA_INLINE const Words4* in_global(int i, int fragment) const {
+    return packed_ + ((i % kWarpHeight * kMatrixDepth + i / kWarpHeight) * 4 + fragment) * kLanes;
   }
 
   // A lane reads only what it wrote.
@@ -151,7 +172,9 @@ class ResidentTiles {
     return shared_ + ((i - kKept) * 4 + fragment) * kLanes;
   }
 
+  int rank_;
   int warp_;
+  const Words4* packed_;
   Words4* shared_ = nullptr;
   Tile kept_[greatest(kKept, 1)];
 };

@@ -1,4 +1,4 @@
-// A thread's place in its cluster's tile of the batch.
+// A thread's place in its team's tile of the batch.
 #pragma once
 
 #include "backends/gpu/kernels/sequences.cuh"
@@ -17,12 +17,13 @@ class Seat {
 
   const int warp = warp_index();
   const int rank = static_cast<int>(block_index() % kBlocks);
-  const unsigned tile = block_index() / kBlocks;
+  const unsigned tile;
   const unsigned tile_start = tile * S.sequences;
   const int first_sequence = warp / S.groups;  // in the tile, of this warp's cells
   const int steps;                             // of the sweep, up to the end of the tile's longest sequence
 
-  RECURRA_INLINE explicit Seat(const Recurrence& recurrence) : steps(count_steps(recurrence)) {}
+  RECURRA_INLINE explicit Seat(const Recurrence& recurrence)
+      : tile(block_index() / kBlocks + (S.grid ? recurrence.first_tile : 0)), steps(count_steps(recurrence)) {}
 
   [[nodiscard]] RECURRA_INLINE int unit() const { return (rank * S.groups + warp % S.groups) * kLanes + lane_index(); }
   [[nodiscard]] RECURRA_INLINE unsigned in_batch(int round) const {
@@ -42,7 +43,7 @@ class Seat {
 
   // A block may be sent to only after it has started, and before it ends.
   RECURRA_INLINE static void meet_cluster() {
-    if constexpr (kBlocks > 1) sync_cluster();
+    if constexpr (kBlocks > 1 && !S.grid) sync_cluster();
   }
 
  private:

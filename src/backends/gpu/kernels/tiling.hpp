@@ -14,24 +14,28 @@ constexpr int kInputBytes = kLanes * 2;  // of one group of inputs
 constexpr int kSumBytes = kLanes * 4 + 16;
 constexpr int kMoverWarps = 4;
 constexpr int kMoverRegisters = 56;
-constexpr int kColumns = 8;  // sequences in one tensor-core product
+constexpr int kGroupPieces = kLanes * 4 / 16;  // of 16 bytes, in one group of sums
+constexpr int kColumns = 8;                    // sequences in one tensor-core product
 
 constexpr int parts_of(int value, int size) { return (value + size - 1) / size; }
 constexpr int least(int a, int b) { return a < b ? a : b; }
 constexpr int greatest(int a, int b) { return a < b ? b : a; }
 
-// A cluster of blocks runs a tile of the batch. Each block owns some groups of units, with all their gates.
+// A team of blocks runs a tile of the batch. Each block owns some groups of units, with all their gates.
 struct Tiling {
-  int hidden;
-  int projection;  // zero for none
-  int groups;      // that a block owns
-  int sequences;   // in a tile
-  int warps;       // that work, beside the movers; a multiple of `groups`
-  bool saves;      // forward keeps values for backward
-  int stages;      // steps whose inputs the dock holds
-  int registers;   // of a working thread, once the movers have given up theirs; zero if they do not
+  int hidden = 0;
+  int projection = 0;  // zero for none
+  bool saves = false;  // forward keeps values for backward
+  bool grid = false;   // the team meets in global memory, and is no cluster
+  int groups = 0;      // that a block owns
+  int sequences = 0;   // in a tile
+  int warps = 0;       // that work, beside the movers; a multiple of `groups`
+  int stages = 0;      // steps whose inputs the dock holds
+  int registers = 0;   // of a working thread, once the movers have given up theirs; zero if they do not
 
-  int register_tiles;  // that a warp may keep; the rest of its tiles lie in shared memory
+  // How many of its tiles a warp may keep in each place. It reads any others from the cache, at each step.
+  int register_tiles = 0;
+  int shared_tiles = 0;
 
   [[nodiscard]] constexpr int hidden_groups() const { return parts_of(hidden, kLanes); }
   [[nodiscard]] constexpr int state_groups() const { return parts_of(projection > 0 ? projection : hidden, kLanes); }
@@ -41,7 +45,7 @@ struct Tiling {
   [[nodiscard]] constexpr int rounds() const { return parts_of(sequences, sequences_a_round()); }
 };
 
-// One side of a product stays within a block, and the other spans the cluster.
+// One side of a product stays within a block, and the other spans the team.
 enum class Flow {
   gather,  // every block is sent all inputs, and computes its own outputs
   reduce,  // every block multiplies its own inputs, and sends the partial sums to the outputs' owners
@@ -54,7 +58,8 @@ struct ProductTiling {
   int gates;            // on the side that stays
   int spanning_groups;  // on the other side
   bool scaled;          // operands are float16 under power-of-two scales
-  int register_tiles;
+  int register_room;    // in tiles a warp
+  int shared_room;
   int shared_offset;
 
   [[nodiscard]] constexpr bool gathers() const { return flow == Flow::gather; }
@@ -80,12 +85,19 @@ struct ProductTiling {
   [[nodiscard]] constexpr int height_warps() const { return parts_of(height(), warp_height()); }
   [[nodiscard]] constexpr int busy_warps() const { return height_warps() * depth_warps(); }
   [[nodiscard]] constexpr int warp_tiles() const { return warp_height() * warp_depth(); }
-  [[nodiscard]] constexpr int kept_tiles() const { return least(warp_tiles(), register_tiles); }
-  [[nodiscard]] constexpr int shared_tiles() const { return warp_tiles() - kept_tiles(); }
+  [[nodiscard]] constexpr int kept_tiles() const { return least(warp_tiles(), register_room); }
+  [[nodiscard]] constexpr int shared_tiles() const { return least(warp_tiles() - kept_tiles(), shared_room); }
+  [[nodiscard]] constexpr int streamed_tiles() const { return warp_tiles() - kept_tiles() - shared_tiles(); }
   [[nodiscard]] constexpr int column_tiles() const { return parts_of(tiling.sequences, kColumns); }
 
-  // Shared memory holds two barriers, two sets of inputs and sums, and the tiles that registers cannot.
-  [[nodiscard]] constexpr int addends() const { return depth_warps() * (gathers() ? 1 : tiling.blocks()); }
+  // Shared memory holds two barriers, sets of inputs and sums, and tiles. In a grid no other block writes to a set,
+  // so one is enough, and a block adds most of its peers' sums as it collects them.
+  [[nodiscard]] constexpr int sets() const { return tiling.grid ? 1 : 2; }
+  [[nodiscard]] constexpr int addends() const {
+    if (!sends_sums()) return depth_warps();
+    if (!tiling.grid) return tiling.blocks();
+    return greatest(1, least(least(tiling.blocks(), 8), tiling.warps * kLanes / sum_pieces()));
+  }
   // A group of inputs for every sequence, and then their scales.
   [[nodiscard]] constexpr int input_pitch() const {
     return tiling.sequences * kInputBytes + (scaled ? parts_of(tiling.sequences, 4) * 16 : 0);
@@ -96,8 +108,29 @@ struct ProductTiling {
   [[nodiscard]] constexpr int sum_bytes() const { return addends() * tiling.groups * output_gates() * sum_pitch(); }
   [[nodiscard]] constexpr int set_bytes() const { return input_bytes() + sum_bytes(); }
   [[nodiscard]] constexpr int sets_offset() const { return shared_offset + 16; }
-  [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + 2 * set_bytes(); }
+  [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + sets() * set_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return tiles_offset() + busy_warps() * shared_tiles() * kTileBytes; }
+
+  // A grid's messages, in pieces of 16 bytes. Gathering, a block sends its slice of the inputs, three words a piece.
+  [[nodiscard]] constexpr int senders() const {
+    return gathers() ? parts_of(spanning_groups, tiling.groups) : tiling.blocks();
+  }
+  [[nodiscard]] constexpr int slice_words() const { return tiling.groups * input_pitch() / 4; }
+  [[nodiscard]] constexpr int slice_pieces() const { return parts_of(slice_words(), 3); }
+  [[nodiscard]] constexpr int sum_pieces() const { return tiling.groups * tiling.sequences * kGroupPieces; }
+  // From one sender to the next. No two share a line of the cache.
+  [[nodiscard]] constexpr int ring_pitch() const {
+    return gathers() ? parts_of(slice_pieces(), 8) * 8 : spanning_groups * tiling.sequences * kGroupPieces;
+  }
+  [[nodiscard]] constexpr int ring_pieces() const { return senders() * ring_pitch(); }
+  // That one thread reads in a step, and that it reads at once.
+  [[nodiscard]] constexpr int collected_pieces() const {
+    return gathers() ? parts_of(senders(), tiling.warps) * parts_of(slice_pieces(), kLanes)
+                     : parts_of(senders(), addends()) * parts_of(sum_pieces() * addends(), tiling.warps * kLanes);
+  }
+  [[nodiscard]] constexpr int pieces_in_flight() const {
+    return parts_of(collected_pieces(), parts_of(collected_pieces(), 12));
+  }
 
  private:
   [[nodiscard]] constexpr int tiles_under(int split) const {
@@ -147,6 +180,7 @@ constexpr ProductTiling recurrent_product(const DockTiling& dock, int gates, boo
           tiling.state_groups(),
           scaled,
           tiling.register_tiles,
+          tiling.shared_tiles,
           dock.shared_end()};
 }
 
@@ -156,7 +190,8 @@ constexpr ProductTiling projection_product(const ProductTiling& recurrent) {
           1,
           recurrent.spanning_groups,
           recurrent.scaled,
-          recurrent.register_tiles - recurrent.kept_tiles(),
+          recurrent.register_room - recurrent.kept_tiles(),
+          recurrent.shared_room - recurrent.shared_tiles(),
           recurrent.shared_end()};
 }
 

@@ -16,7 +16,8 @@ namespace recurra::gpu::emulator {
 
 // Runs the clusters of one launch, one at a time, with a fiber for each thread. A warp, and then a block, runs as far
 // ahead of the others as it can, and a send may arrive as late as it can, so that a missing wait gives a wrong result.
-// scheduling.cpp has the scheduler, and instructions.cpp what kernels call.
+// The blocks of a cooperative launch run as one cluster a plane. scheduling.cpp has the scheduler, and instructions.cpp
+// what kernels call.
 class Cluster final : private Processor {
  public:
   Cluster(const DeviceProperties& device, const LaunchShape& shape, const EntryPoint& entry, const void* arguments,
@@ -33,6 +34,7 @@ class Cluster final : private Processor {
     at_warps_barrier,
     at_cluster_barrier,
     at_arrivals,
+    paused,
     exited
   };
 
@@ -99,6 +101,8 @@ class Cluster final : private Processor {
   void start_copy(void* shared, const void* global, int size, int bytes) override;
   void commit_copies() override;
   void await_copies(int pending) override;
+  void note_post() override { idle_rounds_ = 0; }
+  void pause() override;
   unsigned address_in(int rank, const void* local) override;
   void initialize(void* arrivals) override;
   void expect_bytes(void* arrivals, int bytes) override;
@@ -128,6 +132,7 @@ class Cluster final : private Processor {
   void run_block(int rank);
   void run_warp(int index);
   bool deliver_some();
+  bool end_pauses();
   [[nodiscard]] std::string describe_deadlock() const;
   [[nodiscard]] std::string check_exit() const;
 
@@ -145,6 +150,7 @@ class Cluster final : private Processor {
   int rank_ = 0;  // of the block that is running
   int alive_ = 0;
   int at_barrier_ = 0;
+  int idle_rounds_ = 0;  // times that every thread has waited, since the last post
   bool sends_are_late_ = false;
   Fiber scheduler_ = nullptr;
   std::string failure_;

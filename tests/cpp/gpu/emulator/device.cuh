@@ -117,6 +117,18 @@ void store_global(T* to, const T& value) {
   *to = value;
 }
 
+inline void post(Words4* to, const Words4& value) {
+  *to = value;
+  emulator::current->note_post();
+}
+inline void peek_if(bool wanted, Words4& value, const Words4* from) {
+  if (wanted) value = *from;
+}
+template <class Done>
+void poll_until(Done done) {
+  while (!done()) emulator::current->pause();
+}
+
 inline void copy_bytes(unsigned* shared, const void* global, int bytes) {
   emulator::current->start_copy(shared, global, 4, bytes);
 }
@@ -147,6 +159,11 @@ inline int pinned(int value) {
 inline unsigned char* pinned_in_shared(unsigned char* pointer) {
   sync_warp();
   return pointer;
+}
+inline bool any_lane(bool value) {
+  unsigned any = value ? 1 : 0;
+  emulator::across_warp<unsigned, emulator::share_largest>(any);
+  return any != 0;
 }
 inline unsigned warp_max(unsigned value) {
   emulator::current->require_matrix_units();

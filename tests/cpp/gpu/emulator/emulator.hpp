@@ -16,6 +16,7 @@ constexpr int kHopper = 0;
 constexpr int kSecondHopper = 1;  // its windows of input terms are tiny
 constexpr int kAmpere = 2;        // no clusters
 constexpr int kTuring = 3;        // no matrix units either
+constexpr int kSlice = 4;         // so small that a test's layer outgrows it
 
 // Sets the order in which later launches run their threads and deliver their sends. A right kernel's results do not
 // depend on it. It starts as RECURRA_EMULATOR_SEED, or zero.

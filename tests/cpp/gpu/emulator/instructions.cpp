@@ -22,6 +22,7 @@ void Cluster::require_matrix_units() {
 }
 
 void Cluster::require_clusters() {
+  if (shape_.cooperative) stop("a cooperative launch has no clusters");
   if (!device_.clusters) stop(text(device_.architecture, " has no clusters"));
 }
 
@@ -88,6 +89,11 @@ void Cluster::await_copies(int pending) {
     if (copy->bytes > 0) std::memcpy(copy->to, copy->from, copy->bytes);
   }
   own.copies.erase(own.copies.begin(), copy);
+}
+
+void Cluster::pause() {
+  if (!shape_.cooperative) stop("it waits for another block, in a launch that is not cooperative");
+  suspend(State::paused);
 }
 
 unsigned Cluster::address_in(int rank, const void* local) {

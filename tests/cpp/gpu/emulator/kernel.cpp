@@ -23,17 +23,20 @@ class EmulatedKernel final : public Kernel {
   void launch(const LaunchShape& shape, const void* arguments, void* stream) const override {
     device_.begin_work(name_, stream);
     if (resident(shape) == 0 || shape.blocks == 0 || shape.blocks >= 1U << 31 || shape.blocks % shape.cluster != 0 ||
-        shape.planes == 0 || shape.planes > 65535) {
+        shape.planes == 0 || shape.planes > 65535 ||
+        (shape.cooperative && Index{shape.blocks} * shape.planes > resident(shape))) {
       fail(ErrorKind::device, "cannot launch ", name_, " on ", shape.blocks, " x ", shape.planes, " blocks of ",
            shape.threads, " threads and ", shape.shared_bytes, " shared bytes, in clusters of ", shape.cluster);
     }
     const std::uint64_t order = seed();
-    Cluster cluster(device_.properties, shape, entry_, arguments, order);
-    const Index in_plane = shape.blocks / shape.cluster;
+    LaunchShape together = shape;
+    if (shape.cooperative) together.cluster = static_cast<int>(shape.blocks);
+    Cluster cluster(device_.properties, together, entry_, arguments, order);
+    const Index in_plane = shape.blocks / together.cluster;
     const Index count = in_plane * shape.planes;
     for (Index turn = 0; turn < count; ++turn) {
       const Index index = order % 2 == 0 ? count - 1 - turn : turn;
-      const std::string failure = cluster.run(index % in_plane * shape.cluster, static_cast<int>(index / in_plane));
+      const std::string failure = cluster.run(index % in_plane * together.cluster, static_cast<int>(index / in_plane));
       if (!failure.empty()) fail(ErrorKind::device, name_, ", with seed ", order, ": ", failure);
     }
   }

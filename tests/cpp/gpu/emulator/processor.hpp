@@ -44,6 +44,10 @@ class Processor {
   virtual void commit_copies() = 0;
   virtual void await_copies(int pending) = 0;
 
+  // Between the blocks of a cooperative launch.
+  virtual void note_post() = 0;
+  virtual void pause() = 0;
+
   // A negative rank means this block.
   virtual unsigned address_in(int rank, const void* local) = 0;
   virtual void initialize(void* arrivals) = 0;

@@ -45,7 +45,7 @@ std::string Cluster::run(unsigned first_block, int plane) {
     });
     if (rank >= 0) run_block(rank);
     if (!failure_.empty()) return failure_;
-    if (rank < 0 && !deliver_some()) return describe_deadlock();
+    if (rank < 0 && !deliver_some() && !end_pauses()) return describe_deadlock();
     if (chance(8)) deliver_some();
   }
   return check_exit();
@@ -63,6 +63,7 @@ void Cluster::reset() {
     block.alive = shape_.threads;
   }
   alive_ = shape_.cluster * shape_.threads;
+  idle_rounds_ = 0;
 }
 
 void Cluster::run_block(int rank) {
@@ -102,6 +103,12 @@ bool Cluster::deliver_some() {
     ended = deliver(blocks_[rank], inbox.back());
   }
   return true;
+}
+
+// Returns false once polling again can change nothing.
+bool Cluster::end_pauses() {
+  for (Block& block : blocks_) wake(block, State::paused);
+  return ++idle_rounds_ < 4;
 }
 
 void Cluster::start_thread() {
@@ -163,11 +170,12 @@ void Cluster::stop(const std::string& problem) {
 }
 
 std::string Cluster::describe_deadlock() const {
-  constexpr std::array<std::pair<State, const char*>, 6> kStates = {{{State::at_collective, "in a warp's collective"},
+  constexpr std::array<std::pair<State, const char*>, 7> kStates = {{{State::at_collective, "in a warp's collective"},
                                                                      {State::at_block_barrier, "in sync_block"},
                                                                      {State::at_warps_barrier, "in sync_first_warps"},
                                                                      {State::at_cluster_barrier, "in sync_cluster"},
                                                                      {State::at_arrivals, "in wait_for"},
+                                                                     {State::paused, "in poll_until"},
                                                                      {State::exited, "exited"}}};
   std::string description = text("deadlock in plane ", position.plane);
   for (int rank = 0; rank < shape_.cluster; ++rank) {

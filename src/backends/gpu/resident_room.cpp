@@ -1,0 +1,92 @@
+#include "backends/gpu/resident_room.hpp"
+
+#include <algorithm>
+
+namespace recurra::gpu {
+namespace {
+
+constexpr int kQuarterRegisters = 16384 / kLanes;
+// Loops over a warp's tiles are unrolled, so this bounds the time of a compilation.
+constexpr int kMostWarpTiles = 64;
+
+// Zero where the movers cannot give up their registers, or where it gains nothing.
+int shifted_registers(int warps) {
+  if (warps % kQuarters != 0 || warps == kQuarters) return 0;
+  const int workers = warps / kQuarters;
+  return (registers_at_launch(warps) * (workers + 1) - kMoverRegisters) / workers / 8 * 8;
+}
+
+// What a working thread needs beside its tiles.
+int working_registers(const Tiling& tiling, const Problem& problem, Pass pass) {
+  const CellCounts cell = counts_of(problem.cell);
+  const int a_round = pass == Pass::forward ? cell.states + 1 : cell.states + 2;
+  int count = 48 + (tiling.sequences > kColumns ? 12 : 0) + (problem.projection > 0 ? 16 : 0);
+  if (tiling.grid) count += std::max(0, 4 * products_of(tiling, problem, pass).front().pieces_in_flight() - 16);
+  return count + tiling.rounds() * a_round;
+}
+
+int sum_over(const std::vector<ProductTiling>& products, int (ProductTiling::*count)() const) {
+  int sum = 0;
+  for (const ProductTiling& product : products) sum += (product.*count)();
+  return sum;
+}
+
+}  // namespace
+
+std::vector<ProductTiling> products_of(const Tiling& tiling, const Problem& problem, Pass pass) {
+  const CellCounts cell = counts_of(problem.cell);
+  const bool forward = pass == Pass::forward;
+  const DockTiling dock = dock_of(tiling, cell, static_cast<int>(size_of(problem.type)), forward);
+  const ProductTiling recurrent = recurrent_product(dock, cell.gates, problem.type == DataType::float32, forward);
+  if (problem.projection == 0) return {recurrent};
+  return {recurrent, projection_product(recurrent)};
+}
+
+int registers_at_launch(int warps) {
+  return std::min(255, kQuarterRegisters / parts_of(warps + kMoverWarps, kQuarters) / 8 * 8);
+}
+
+std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
+  const auto products = [&] { return products_of(tiling, problem, pass); };
+  const int tiles = sum_over(products(), &ProductTiling::warp_tiles);
+  if (tiles > kMostWarpTiles) return {};
+  tiling.stages = tiling.rounds() > 1 ? 2 : 4;
+  if (hardware.properties.shifts_registers) tiling.registers = shifted_registers(tiling.warps);
+
+  const int free_registers = (tiling.registers > 0 ? tiling.registers : registers_at_launch(tiling.warps)) -
+                             working_registers(tiling, problem, pass);
+  const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
+  if (free_registers < 0 || free_bytes < 0) return {};
+  tiling.register_tiles = std::min(tiles, free_registers / kTileRegisters);
+  tiling.shared_tiles = tiles - tiling.register_tiles;
+  if (products().back().shared_end() <= hardware.properties.shared_bytes) return tiling;
+  if (!tiling.grid) return {};
+
+  // Tiles on their way from the cache need registers too.
+  tiling.register_tiles = std::max(0, tiling.register_tiles - 2);
+  tiling.shared_tiles = free_bytes / (tiling.warps * kTileBytes);
+  return tiling;
+}
+
+bool streams_weights(const Tiling& tiling, const Problem& problem, Pass pass) {
+  return sum_over(products_of(tiling, problem, pass), &ProductTiling::streamed_tiles) > 0;
+}
+
+int teams_at_once(const Tiling& tiling, const Problem& problem, const Hardware& hardware) {
+  if (!tiling.grid) return tiling.blocks() > kLargestCluster ? 0 : hardware.resident_clusters.at(tiling.blocks());
+  if (!hardware.properties.cooperates) return 0;
+  return hardware.properties.multiprocessors / (tiling.blocks() * problem.directions()) * problem.directions();
+}
+
+LaunchShape launch_shape(const Tiling& tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
+  Index teams = divide_up(problem.batch, tiling.sequences);
+  if (tiling.grid) teams = std::min<Index>(teams, teams_at_once(tiling, problem, hardware) / problem.directions());
+  return {.blocks = narrow<unsigned>(teams * tiling.blocks(), "the grid's size"),
+          .planes = static_cast<unsigned>(problem.directions()),
+          .threads = (tiling.warps + kMoverWarps) * kLanes,
+          .cluster = tiling.grid ? 1 : tiling.blocks(),
+          .shared_bytes = products_of(tiling, problem, pass).back().shared_end(),
+          .cooperative = tiling.grid};
+}
+
+}  // namespace recurra::gpu
