@@ -3,6 +3,7 @@
 #   make demo [TEXT=file]   train a character model with torch.nn.LSTM and with Recurra
 #   make bench [ARGS=...]   run `recurra bench`
 #   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
+#   make test-neon          the C++ tests of the CPU back end and the stack, built for aarch64 and run under qemu
 #   make build              the Python module, in place, for PYTHONPATH=python
 #   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy)
 #   make format             mend what style finds, where a tool can
@@ -15,13 +16,14 @@ CMAKE_ARGS ?=
 
 BUILD_NEEDS := 'cmake>=3.24' 'nanobind>=2.4'
 RUN_NEEDS := $(BUILD_NEEDS) 'torch>=2.10' numpy rich
+MODEL_NEEDS := safetensors onnx onnxruntime
 BENCH_NEEDS := $(RUN_NEEDS) matplotlib
-TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis --optional expecttest
-LINT_NEEDS := $(BENCH_NEEDS) ruff mypy
+TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad
+LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) ruff mypy
 
 NEEDS = $(BUILD_NEEDS)
 demo: NEEDS = $(RUN_NEEDS)
-bench: NEEDS = $(BENCH_NEEDS)
+bench: NEEDS = $(BENCH_NEEDS) --optional $(MODEL_NEEDS)
 test test-python sanitize-gpu: NEEDS = $(TEST_NEEDS)
 style format: NEEDS = $(LINT_NEEDS)
 
@@ -30,7 +32,7 @@ SHELL := bash
 .ONESHELL:
 .SILENT:
 .NOTPARALLEL:
-.PHONY: build demo bench test test-cpp test-python sanitize sanitize-gpu lint style tidy format clean
+.PHONY: build demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -56,7 +58,7 @@ endef
 # Tests make a stuck kernel trap, and leave the user's kernel cache alone.
 test-cpp test-python sanitize sanitize-gpu: export RECURRA_KERNEL_DEADLINE ?= 1
 test-cpp test-python sanitize sanitize-gpu: export RECURRA_CACHE_DIR ?= $(CURDIR)/build/kernels
-test-cpp test-python sanitize sanitize-gpu: export OMP_WAIT_POLICY ?= passive
+test-cpp test-python test-neon sanitize sanitize-gpu: export OMP_WAIT_POLICY ?= passive
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each worker loads its own PyTorch and its own GPU context, so a few cores do better without.
 WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 8 ? 8 : $(JOBS) )))
@@ -86,6 +88,12 @@ test-cpp:
 test-python: build
 	$(find_python)
 	"$$python" -m pytest -n $(WORKERS) $(ARGS)
+
+# The baseline differs from NEON only in its number of registers, and runs natively.
+test-neon:
+	$(call configure,build/aarch64,-DRECURRA_TESTS=ON --toolchain tests/cpp/aarch64.cmake)
+	cmake --build build/aarch64 --parallel $(JOBS) --target cpu_test stack_test
+	$(CTEST) --test-dir build/aarch64 --label-regex '^(cpu|stack)_test$$' --exclude-regex /baseline $(ARGS)
 
 sanitize:
 	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')

@@ -167,6 +167,37 @@ RECURRA_API recurra_status recurra_backward(const recurra_plan* plan, const recu
                                             const recurra_outputs* outputs, const recurra_gradients* gradients,
                                             void* workspace, size_t workspace_bytes, void* stream);
 
+/* A trained stack for inference on the CPU, in float32, with a packed copy of its weights. A model is immutable, so
+ * threads may share it. */
+typedef struct recurra_model recurra_model;
+
+/* `weights` are as in recurra_inputs, and are not read after this returns. config->threads applies to
+ * recurra_model_run. */
+RECURRA_API recurra_status recurra_model_create(const recurra_config* config, const recurra_weights* weights,
+                                                size_t weight_count, recurra_model** model);
+RECURRA_API void recurra_model_destroy(recurra_model* model);
+
+/* Runs whole sequences, and allocates its own workspace. Tensors are as in recurra_inputs and recurra_outputs; each of
+ * the four states may be null. */
+RECURRA_API recurra_status recurra_model_run(const recurra_model* model, const recurra_batch* batch, const float* x,
+                                             const float* h0, const float* c0, float* y, float* hn, float* cn);
+
+/* B sequences on their way through a model that runs forward only. A stream starts from zeros, may outlive its model,
+ * and serves one thread at a time. Between its creation and its destruction, a call that succeeds runs on the caller's
+ * thread, allocates nothing, takes no lock and makes no system call. */
+typedef struct recurra_stream recurra_stream;
+
+RECURRA_API recurra_status recurra_stream_create(const recurra_model* model, int64_t sequences,
+                                                 recurra_stream** stream);
+RECURRA_API void recurra_stream_destroy(recurra_stream* stream);
+
+/* x is [B, I], and y is [B, P]. */
+RECURRA_API recurra_status recurra_stream_step(recurra_stream* stream, const float* x, float* y);
+
+/* h is [L, B, P], and an LSTM's c is [L, B, H]. A null one is not copied out, and is copied in as zeros. */
+RECURRA_API recurra_status recurra_stream_get_state(const recurra_stream* stream, float* h, float* c);
+RECURRA_API recurra_status recurra_stream_set_state(recurra_stream* stream, const float* h, const float* c);
+
 #ifdef __cplusplus
 }
 #endif

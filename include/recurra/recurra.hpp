@@ -102,5 +102,38 @@ class Plan {
   detail::Owner<recurra_plan> handle_;
 };
 
+class Stream {
+ public:
+  Stream(const recurra_model* model, int64_t sequences)
+      : handle_(detail::own(recurra_stream_create, recurra_stream_destroy, model, sequences)) {}
+
+  void step(const float* x, float* y) { detail::check(recurra_stream_step(get(), x, y)); }
+  void get_state(float* h, float* c = nullptr) const { detail::check(recurra_stream_get_state(get(), h, c)); }
+  void set_state(const float* h, const float* c = nullptr) { detail::check(recurra_stream_set_state(get(), h, c)); }
+  void reset() { set_state(nullptr); }
+
+  [[nodiscard]] recurra_stream* get() const noexcept { return handle_.get(); }
+
+ private:
+  detail::Owner<recurra_stream> handle_;
+};
+
+class Model {
+ public:
+  Model(const recurra_config& config, std::span<const recurra_weights> weights)
+      : handle_(detail::own(recurra_model_create, recurra_model_destroy, &config, weights.data(), weights.size())) {}
+
+  void run(const Batch& batch, const float* x, const float* h0, const float* c0, float* y, float* hn = nullptr,
+           float* cn = nullptr) const {
+    detail::check(recurra_model_run(get(), batch.get(), x, h0, c0, y, hn, cn));
+  }
+  [[nodiscard]] Stream stream(int64_t sequences = 1) const { return {get(), sequences}; }
+
+  [[nodiscard]] const recurra_model* get() const noexcept { return handle_.get(); }
+
+ private:
+  detail::Owner<recurra_model> handle_;
+};
+
 }  // namespace v1
 }  // namespace recurra

@@ -10,44 +10,14 @@
 #include <tuple>
 #include <vector>
 
+#include "backends/cpu/cpu.hpp"
+#include "bindings.hpp"
 #include "stack/plan.hpp"
 
 namespace nb = nanobind;
 
 namespace recurra {
 namespace {
-
-using Address = std::uintptr_t;
-using Addresses = std::vector<Address>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-template <class T = void>
-T* pointer(Address address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(*-no-int-to-ptr, *-reinterpret-cast)
-}
-
-// `flat` is in the order of PyTorch's parameters, which leaves out the absent ones.
-template <class Group>
-std::vector<Group> group_weights(const Problem& problem, const Addresses& flat) {
-  std::vector<Group> groups(static_cast<std::size_t>(problem.layers * problem.directions()));
-  const std::size_t needed = groups.size() * ((problem.bias ? 4 : 2) + (problem.projection > 0 ? 1 : 0));
-  if (flat.size() != needed) {
-    fail(ErrorKind::invalid_argument, "got ", flat.size(), " weights; this stack needs ", needed);
-  }
-  auto next = flat.begin();
-  for (Group& group : groups) {
-    group.input = pointer(*next++);
-    group.recurrent = pointer(*next++);
-    if (problem.bias) {
-      group.input_bias = pointer(*next++);
-      group.recurrent_bias = pointer(*next++);
-    }
-    if (problem.projection > 0) {
-      group.projection = pointer(*next++);
-    }
-  }
-  return groups;
-}
 
 using InputAddresses = std::tuple<Address, Address, Address, Address, Address>;
 
@@ -200,6 +170,8 @@ void bind_plan(nb::module_& module) {
       .def("forward", forward, WithoutGil())
       .def("backward", backward, WithoutGil());
   module.def("backend_names", backend_names, WithoutGil());
+  module.def("peak_flops", cpu::peak_flops, WithoutGil());
+  module.def("read_seconds", cpu::read_seconds, WithoutGil());
 }
 
 }  // namespace
@@ -212,4 +184,5 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and copies
   recurra::bind_problem(module);
   recurra::bind_batch(module);
   recurra::bind_plan(module);
+  recurra::bind_model(module);
 }

@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING
 
 from recurra._backend import backend
 
-__all__ = ["accelerate", "backend", "explain", "nn", "restore"]
+__all__ = ["Model", "accelerate", "backend", "explain", "nn", "restore"]
 
 if TYPE_CHECKING:
     from recurra import nn
+    from recurra.model import Model
     from recurra.nn._convert import accelerate, restore
     from recurra.nn._explain import explain
 else:
-    # These need PyTorch, so they are imported at first use.
-    _HOMES = {"accelerate": "recurra.nn._convert", "restore": "recurra.nn._convert", "explain": "recurra.nn._explain"}
+    # These need PyTorch or the engine, so they are imported at first use.
+    _HOMES = {
+        "Model": "recurra.model",
+        "accelerate": "recurra.nn._convert",
+        "restore": "recurra.nn._convert",
+        "explain": "recurra.nn._explain",
+    }
 
     def __getattr__(name: str) -> object:
         if name == "nn":

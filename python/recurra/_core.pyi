@@ -3,6 +3,8 @@
 import enum
 from collections.abc import Sequence
 
+from recurra.model._layers import Array
+
 class ArgumentError(ValueError, RuntimeError): ...
 
 class CellKind(enum.Enum):
@@ -116,4 +118,35 @@ class Plan:
         /,
     ) -> None: ...
 
+class Model:
+    def __init__(
+        self,
+        problem: Problem,
+        weights: Sequence[int],
+        gate_clip: float,
+        reset_before: bool,
+        peepholes: Sequence[int],
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        batch: Batch,
+        threads: int,
+        x: Array,
+        h0: Array | None,
+        c0: Array | None,
+        y: Array,
+        hn: Array,
+        cn: Array | None,
+        /,
+    ) -> None: ...
+
+class Stream:
+    def __init__(self, model: Model, batch: int, /) -> None: ...
+    def step(self, x: Array, y: Array, /) -> None: ...
+    def get_state(self, h: Array, c: Array | None, /) -> None: ...
+    def set_state(self, h: Array | None, c: Array | None, /) -> None: ...
+
+def peak_flops(threads: int, /) -> float: ...
+def read_seconds(size: int, threads: int, /) -> float: ...
 def backend_names(kind: DeviceKind, /) -> list[str]: ...

@@ -1,5 +1,5 @@
 # Apart from the shared library, so that tests can link the same code to a stand-in for the GPU.
-add_library(recurra_api OBJECT recurra.cpp translate.cpp)
+add_library(recurra_api OBJECT model.cpp recurra.cpp status.cpp translate.cpp)
 target_include_directories(recurra_api PUBLIC "${PROJECT_SOURCE_DIR}/include")
 target_compile_definitions(recurra_api PRIVATE RECURRA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recurra_api PUBLIC recurra_stack)

@@ -1,10 +1,6 @@
 #include "recurra/recurra.h"
 
-#include <array>
-#include <cstdio>
-#include <new>
-
-#include "api/translate.hpp"
+#include "api/status.hpp"
 #include "core/limits.hpp"
 #include "stack/plan.hpp"
 
@@ -26,53 +22,6 @@ struct recurra_plan {
 
 namespace {
 
-// Of a fixed size, so that running out of memory can be reported.
-thread_local std::array<char, 4096> last_error{};
-
-recurra_status report(recurra_status status, const char* message) noexcept {
-  std::snprintf(last_error.data(), last_error.size(), "%s", message);
-  return status;
-}
-
-recurra_status status_of(ErrorKind kind) noexcept {
-  switch (kind) {
-    case ErrorKind::invalid_argument:
-      return RECURRA_INVALID_ARGUMENT;
-    case ErrorKind::unsupported:
-      return RECURRA_UNSUPPORTED;
-    case ErrorKind::out_of_memory:
-      return RECURRA_OUT_OF_MEMORY;
-    case ErrorKind::device:
-      return RECURRA_DEVICE_ERROR;
-  }
-  return RECURRA_INTERNAL_ERROR;
-}
-
-template <class Work>
-recurra_status guarded(Work&& work) noexcept {
-  try {
-    work();
-    return RECURRA_OK;
-  } catch (const Error& error) {
-    return report(status_of(error.kind()), error.what());
-  } catch (const std::bad_alloc&) {
-    return report(RECURRA_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return report(RECURRA_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return report(RECURRA_INTERNAL_ERROR, "an exception of unknown type was thrown");
-  }
-}
-
-// A failure leaves the handle null.
-template <class Handle, class Describe>
-recurra_status create(Handle** handle, Describe&& describe) {
-  return guarded([&] {
-    required(handle, "the address for the new handle") = nullptr;
-    *handle = new Handle{describe()};
-  });
-}
-
 void check_bytes(const char* name, std::size_t given, Index needed) {
   if (std::cmp_less(given, needed)) {
     fail(ErrorKind::invalid_argument, name, " is ", given, "; this plan needs ", needed);
@@ -82,8 +31,6 @@ void check_bytes(const char* name, std::size_t given, Index needed) {
 }  // namespace
 
 const char* recurra_version() { return RECURRA_VERSION; }
-
-const char* recurra_last_error() { return last_error.data(); }
 
 recurra_status recurra_batch_create_dense(int64_t steps, int64_t sequences, recurra_batch** batch) {
   return create(batch, [&] { return Batch::dense(steps, sequences); });

@@ -80,6 +80,10 @@ Problem problem_of(const recurra_config* config, const recurra_batch* batch) {
           .backend = given.backend != nullptr ? given.backend : "auto"};
 }
 
+std::span<const Weights> weights_of(const recurra_weights* weights, std::size_t count) {
+  return weights_of<Weights>(weights, count, "weights");
+}
+
 Inputs inputs_of(const recurra_inputs* inputs) {
   const recurra_inputs& given = sized(inputs, "inputs");
   return {.batch = &required(given.batch, "inputs->batch").batch,

@@ -24,6 +24,7 @@ std::span<const Value> span_of(const Value* values, std::size_t count, const cha
 }
 
 Problem problem_of(const recurra_config* config, const recurra_batch* batch);
+std::span<const Weights> weights_of(const recurra_weights* weights, std::size_t count);
 Inputs inputs_of(const recurra_inputs* inputs);
 Outputs outputs_of(const recurra_outputs* outputs);
 Gradients gradients_of(const recurra_gradients* gradients, const Outputs& outputs);

@@ -85,9 +85,12 @@ void check_weights(const Problem& problem, const char* name, std::span<const Wei
 
 }  // namespace
 
+void check(const Problem& problem, std::span<const Weights> weights) {
+  check_weights(problem, "weights", weights, /*required=*/true);
+}
+
 void check(const Problem& problem, const Inputs& inputs) {
   check_batch(problem, inputs.batch);
-  check_weights(problem, "weights", inputs.weights, /*required=*/true);
   check_required(problem, {"x", inputs.x}, problem.rows * problem.input);
   check_optional(problem, {{"h0", inputs.h0}});
   check_cell_states(problem, {{"c0", inputs.c0}});

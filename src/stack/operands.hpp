@@ -6,7 +6,8 @@
 
 namespace recurra {
 
-void check(const Problem& problem, const Inputs& inputs);
+void check(const Problem& problem, std::span<const Weights> weights);
+void check(const Problem& problem, const Inputs& inputs);  // but for the weights
 void check(const Problem& problem, const Outputs& outputs);
 void check(const Problem& problem, const Gradients& gradients);
 

@@ -78,7 +78,10 @@ class Entered {
 }  // namespace
 
 struct Plan::Parts {
-  explicit Parts(Problem checked) : problem(std::move(checked)), backend(make_backend(problem)) {
+  Parts(Problem checked, std::unique_ptr<Backend> with_weights)
+      : problem(std::move(checked)),
+        takes_weights(with_weights == nullptr),
+        backend(takes_weights ? make_backend(problem) : std::move(with_weights)) {
     plan_stages();
     forward_space = lay_out_workspace(Pass::forward);
     if (problem.training) {
@@ -211,6 +214,7 @@ struct Plan::Parts {
   }
 
   Problem problem;
+  bool takes_weights;
   std::unique_ptr<Backend> backend;
   std::vector<Slot> slots;  // none for an empty batch
   Workspace forward_space;
@@ -221,8 +225,11 @@ struct Plan::Parts {
 
 Plan::Plan(const Problem& problem) {
   check(problem);
-  parts_ = std::make_unique<Parts>(problem);
+  parts_ = std::make_unique<Parts>(problem, nullptr);
 }
+
+Plan::Plan(const Problem& problem, std::unique_ptr<Backend> with_weights)
+    : parts_(std::make_unique<Parts>(problem, std::move(with_weights))) {}
 
 Plan::~Plan() = default;
 
@@ -260,6 +267,9 @@ std::vector<Plan::Choice> Plan::explain() const {
 }
 
 void Plan::forward(const Place& place, const Inputs& inputs, const Outputs& outputs) const {
+  if (parts_->takes_weights) {
+    check(problem(), inputs.weights);
+  }
   check(problem(), inputs);
   check(problem(), outputs);
   check_region("the workspace", place.workspace, workspace_bytes(Pass::forward));
@@ -274,6 +284,7 @@ void Plan::backward(const Place& place, const Inputs& inputs, const Gradients& g
   if (!problem().training) {
     fail(ErrorKind::invalid_argument, "this plan was made for inference; backward needs one made for training");
   }
+  check(problem(), inputs.weights);
   check(problem(), inputs);
   check(problem(), gradients);
   check_region("the workspace", place.workspace, workspace_bytes(Pass::backward));

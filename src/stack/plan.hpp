@@ -13,6 +13,8 @@ namespace recurra {
 class Plan {
  public:
   explicit Plan(const Problem& problem);
+  // For a checked problem, on a back end that holds the weights itself. Those of a call are then all null.
+  Plan(const Problem& problem, std::unique_ptr<Backend> with_weights);
   ~Plan();
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 import textwrap
@@ -50,7 +51,8 @@ def test_a_run_gives_a_table_json_and_a_chart(bench, device, tmp_path, capsys, m
     for result in infer, train:
         ours, theirs = result["recurra"], result["torch"]
         assert ours["ms"].keys() == theirs["ms"].keys() == modes(device)
-        assert result["speedup"]["called"] == theirs["ms"]["called"] / ours["ms"]["called"]
+        fastest = min(theirs["ms"]["called"], result["onnxruntime"]["ms"].get("called", math.inf))
+        assert result["speedup"]["called"] == fastest / ours["ms"]["called"]
         assert min(ours["peak_bytes"], theirs["peak_bytes"]) >= 4 * 32 * 9 * 5
         (line,) = [line for line in lines if line.startswith(f"lstm-h32-t9-b5 {result['pass']}")]
         assert f"{result['speedup']['called']:.2f}x" in line
@@ -121,9 +123,10 @@ def test_a_row_that_raises_does_not_lose_the_next(bench, monkeypatch):
 
 def test_a_losing_row_is_printed(bench, monkeypatch, capsys):
     times = iter([1.0, 4.0])
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.setattr("recurra.bench._measure.median_ms", lambda *_: next(times))
     assert bench("--shape", SMALL, "--pass", "infer")[0] == 0
-    assert "Slower than torch.nn\n  lstm-h32-t9-b5, infer, called: 0.25x" in capsys.readouterr().out
+    assert "Slower than a peer\n  lstm-h32-t9-b5, infer, called: 0.25x" in capsys.readouterr().out
 
 
 def test_an_interrupted_run_keeps_its_rows(bench, monkeypatch):
@@ -188,3 +191,41 @@ def test_a_failed_capture_does_not_spoil_later_rows(tmp_path):
     results = read_report(tmp_path)["results"]
     assert [bool(result["torch"]["why_no_graph"]) for result in results] == [True, True, False, False]
     assert [bool(result["speedup"]["graphed"]) for result in results] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("shape", ["cell=gru,layers=2,directions=2,packed=1", "cell=relu,directions=2", "layers=2"])
+def test_onnx_runtime_is_a_checked_peer_of_cpu_inference(bench, shape, monkeypatch):
+    peer = pytest.importorskip("recurra.bench._onnxruntime")
+    status, report = bench("--shape", f"{SMALL},{shape}")
+    infer, train = report["results"]
+    assert (status, train["onnxruntime"]["ms"]) == (0, {})
+    assert 0 < infer["onnxruntime"]["errors"]["output"] < 1e-5 < infer["onnxruntime"]["ms"]["called"]
+
+    weights = peer._weights
+    monkeypatch.setattr(peer, "_weights", lambda *given: {k: v * 1.01 for k, v in weights(*given).items()})
+    assert "ONNX Runtime's" in bench("--shape", f"{SMALL},{shape}", "--pass", "infer")[1]["results"][0]["failure"]
+
+
+def test_a_single_step_is_also_timed_and_checked_as_a_stream(bench, monkeypatch, capsys):
+    pytest.importorskip("recurra.bench._onnxruntime")
+    words = "--shape", "hidden=32,steps=1,batch=2,layers=2", "--pass", "infer"
+    status, report = bench(*words)
+    step = report["results"][0]["step"]
+    (mean,) = [mean for mean in report["means"] if mean["group"] == "stream.step"]
+    assert status == 0
+    assert mean["speedup"] == pytest.approx(step["onnxruntime"]["ms"]["called"] / step["recurra"]["ms"]["called"])
+    assert "through stream.step" in capsys.readouterr().out
+
+    monkeypatch.setattr("recurra.model.Stream.step", lambda stream, x: x)
+    assert bench(*words)[1]["results"][0]["failure"].startswith("in a stream")
+
+
+def test_the_cpu_floor_is_the_products_at_the_peak_or_one_read_of_the_weights(bench, monkeypatch):
+    monkeypatch.setattr("recurra._core.peak_flops", lambda threads: 1e9)
+    monkeypatch.setattr("recurra._core.read_seconds", lambda size, threads: size / 1e6)
+    layer = torch.nn.LSTM(3, 32, 2, bidirectional=True, proj_size=5)
+    weights = sum(each.numel() for each in layer.parameters() if each.dim() == 2)
+    shape = "input=3,hidden=32,layers=2,directions=2,proj=5,batch=2"
+    results = bench("--shape", f"{shape},steps=7", "--shape", f"{shape},steps=1")[1]["results"]
+    expected = [2 * 14 * weights / 1e6, 6 * 14 * weights / 1e6, 4 * weights / 1e3, 4 * weights / 1e3]
+    assert [result["floor_ms"] for result in results] == pytest.approx(expected)

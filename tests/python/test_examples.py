@@ -5,8 +5,10 @@ import sys
 import wave
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from serving import silero_file
 
 import recurra
 
@@ -88,3 +90,35 @@ def test_a_wrong_file_is_named(example, speaker_words, name, cause, tmp_path, ca
     with pytest.raises(SystemExit):
         example("speaker_embeddings", *speaker_words).main()
     assert f"{name}' {cause}" in capsys.readouterr().err
+
+
+def vowels(rate):
+    """Two seconds: silence, then from 0.5 s to 1.5 s a buzz with a moving pitch through moving formants."""
+    time = torch.arange(rate, dtype=torch.float64) / rate
+    pitch = 130 + 30 * torch.sin(2 * math.pi * 1.5 * time)
+    harmonics = torch.arange(1, 25)[:, None]
+    formants = 600 + 250 * torch.sin(2 * math.pi * 3 * time), 1500 + 500 * torch.cos(2 * math.pi * 2 * time), 2600
+    gains = sum(1 / (1 + ((harmonics * pitch - formant) / 90) ** 2) for formant in formants) / harmonics**0.5
+    voice = (gains * torch.sin(2 * math.pi * harmonics * pitch.cumsum(0) / rate)).sum(0)
+    return torch.nn.functional.pad(0.5 * voice / voice.abs().max(), (rate // 2, rate // 2))
+
+
+def test_the_streamed_detector_gives_sileros_own_probabilities(example, tmp_path):
+    original = pytest.importorskip("onnxruntime").InferenceSession(silero_file("silero_vad.onnx"))
+    module = example("voice_activity")
+    frames = module.read_frames(write_wav(tmp_path / "voice.wav", vowels(16_000)))
+    expected, state = [], np.zeros((2, 1, 128), np.float32)
+    for before, frame in zip([0 * frames[0], *frames], frames, strict=False):
+        samples = np.concatenate([before[-64:], frame])[None]
+        probability, state = original.run(None, {"input": samples, "state": state, "sr": np.array(16_000)})
+        expected.append(probability.item())
+    assert min(expected) < 0.1 < 0.9 < max(expected)
+    assert list(map(module.Detector(module.installed_weights()), frames)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "width", "channels"), [(16_000, 2, 1), (44_100, 3, 2), (8_000, 1, 1)])
+def test_the_detector_finds_where_a_voice_starts(example, rate, width, channels, tmp_path, capsys):
+    pytest.importorskip("safetensors")
+    silero_file("silero_vad_16k.safetensors")
+    example("voice_activity", write_wav(tmp_path / "voice.wav", vowels(rate), rate, width, channels)).main()
+    assert 0.45 < float(re.match(r"speech from (\S+) s", capsys.readouterr().out)[1]) < 0.7

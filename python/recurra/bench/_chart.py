@@ -56,5 +56,5 @@ def _panel(axes: Axes, placed: list[tuple[int, Result]]) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlabel("torch.nn's time / Recurra's")
+    axes.set_xlabel("the faster peer's time / Recurra's")
     axes.spines[["top", "right"]].set_visible(False)

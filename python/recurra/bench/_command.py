@@ -21,6 +21,7 @@ from recurra._terminal import CommandError, make_console, printable
 from recurra.bench._accuracy import uses_tf32
 from recurra.bench._measure import measure
 from recurra.bench._results import Result, as_json
+from recurra.bench._serving import has_onnxruntime
 from recurra.bench._suite import Row, Selection
 from recurra.bench._table import Table
 from recurra.bench._timing import capturable_stream, first_line
@@ -71,6 +72,9 @@ def _setting(device: torch.device, options: Options) -> dict[str, Any]:
         "versions": {
             "recurra": _recurra_version(),
             "torch": torch.__version__,
+            "onnxruntime": None
+            if on_gpu or not has_onnxruntime()
+            else importlib.import_module("onnxruntime").__version__,
             "cuda": torch.version.cuda if on_gpu else None,
             "cudnn": torch.backends.cudnn.version() if on_gpu else None,
             "python": platform.python_version(),
@@ -89,6 +93,8 @@ class _Run:
     def execute(self) -> int:
         self._save()  # a path that cannot be written is better found now
         self._console.print(self._title(), style="bold")
+        if self._device.type == "cpu" and not has_onnxruntime():
+            self._console.print("ONNX Runtime is left out: pip install onnx onnxruntime")
         self._table.header()
         try:
             self._measure_rows()
@@ -121,7 +127,10 @@ class _Run:
         detail = f"{setting['threads']} thread{'s' * (setting['threads'] != 1)}"
         if self._device.type == "cuda":
             detail = f"cuDNN {versions['cudnn']}, TF32 {'on' if setting['tf32'] else 'off'}"
-        return f"Recurra {versions['recurra']} against PyTorch {versions['torch']}\n{setting['device']}, {detail}"
+        peers = f"PyTorch {versions['torch']}"
+        if versions["onnxruntime"]:
+            peers += f" and ONNX Runtime {versions['onnxruntime']}"
+        return f"Recurra {versions['recurra']} against {peers}\n{setting['device']}, {detail}"
 
     def _save(self) -> None:
         complete = len(self._results) == sum(len(row.passes) for row in self._rows)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 import recurra
+from recurra.bench import _cpu_floor, _serving
 from recurra.bench._accuracy import Errors, Tensors, breach, error_floor, relative_errors
 from recurra.bench._results import Figures, Result
 from recurra.bench._suite import Row
@@ -59,6 +60,9 @@ class _Pass:
         if result.row.keyword:
             self._called(workload.plain(), result.plain)
         if workload.device.type != "cuda":
+            result.floor_ms = _cpu_floor.floor_ms(result.row, self.training, torch.get_num_threads())
+            if not self.training:
+                _serving.fill(result, workload, self.reference, self.budget)
             return
 
         if fault := breach(self._graphed(ours, result.recurra), result.torch.errors, floor):

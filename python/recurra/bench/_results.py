@@ -23,6 +23,19 @@ class Figures:
 
 
 @dataclass
+class SingleStep:
+    """A row of one step through `stream.step` and through ONNX Runtime, on one thread each."""
+
+    recurra: Figures
+    onnxruntime: Figures
+    floor_ms: float
+
+    def speedup(self) -> float | None:
+        """ONNX Runtime's time over the stream's."""
+        return _ratio(self.onnxruntime, self.recurra, "called")
+
+
+@dataclass
 class Result:
     """One pass of one row."""
 
@@ -31,12 +44,20 @@ class Result:
     torch: Figures = field(default_factory=Figures)
     recurra: Figures = field(default_factory=Figures)
     plain: Figures = field(default_factory=Figures)  # Recurra without the row's keyword
+    onnxruntime: Figures = field(default_factory=Figures)
+    step: SingleStep | None = None
+    floor_ms: float | None = None  # the least time that the hardware allows
     kernels: list[str] = field(default_factory=list)
     failure: str | None = None
 
     def speedup(self, mode: str) -> float | None:
-        """PyTorch's time over Recurra's."""
-        return _ratio(self.torch, self.recurra, mode)
+        """The faster peer's time over Recurra's."""
+        ratios = (_ratio(peer, self.recurra, mode) for peer in (self.torch, self.onnxruntime))
+        return min((ratio for ratio in ratios if ratio is not None), default=None)
+
+    def floor_share(self) -> float | None:
+        """The floor over Recurra's best time."""
+        return self.floor_ms / min(self.recurra.ms.values()) if self.floor_ms and self.recurra.ms else None
 
     def keyword_cost(self, mode: str) -> float | None:
         """Recurra's time with the row's keyword over its time without."""
@@ -70,6 +91,8 @@ def means(results: Sequence[Result]) -> list[Mean]:
                 if ratios:
                     mean = statistics.geometric_mean(ratios)
                     found.append(Mean(group, pass_, mode, mean, len(ratios)))
+    if ratios := [s for r in everything if r.step and (s := r.step.speedup())]:
+        found.append(Mean("stream.step", "infer", "called", statistics.geometric_mean(ratios), len(ratios)))
     return found
 
 
@@ -79,6 +102,7 @@ def as_json(setting: dict[str, Any], results: Sequence[Result], complete: bool) 
         {
             **asdict(result),
             "speedup": {mode: result.speedup(mode) for mode in MODES},
+            "floor_share": result.floor_share(),
             "keyword_cost": {mode: result.keyword_cost(mode) for mode in MODES},
         }
         for result in results

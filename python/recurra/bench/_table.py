@@ -47,13 +47,14 @@ class Table:
         self._console = console
         self._name_width = max(len("row"), *(len(row.name) for row in rows))
         self._modes = MODES if rows[0].device == "gpu" else MODES[:1]
+        self._peers = ("torch",) if rows[0].device == "gpu" else ("torch", "onnx rt")
 
     def header(self) -> None:
         """Two lines: the groups, then their columns."""
         groups: list[tuple[str, tuple[str, ...]]] = [
-            (f"{mode}, ms", ("torch", "recurra", "ratio")) for mode in self._modes
+            (f"{mode}, ms", (*self._peers, "recurra", "ratio")) for mode in self._modes
         ]
-        groups += [("peak MiB", ("torch", "recurra")), ("error", ("torch", "recurra"))]
+        groups += [("floor", ("ms", "reached")), ("peak MiB", ("torch", "recurra")), ("error", ("torch", "recurra"))]
         above, below = self._label("", ""), self._label("row", "pass")
         for title, columns in groups:
             above += "  " + f" {title} ".center(_CELL * len(columns) - 1, "-")
@@ -64,9 +65,12 @@ class Table:
         """The result's line, and under it whatever needs saying."""
         sides = result.torch, result.recurra
         line = Text(self._label(result.row.name, result.pass_))
+        timed = (*(result.torch, result.onnxruntime)[: len(self._peers)], result.recurra)
         for mode in self._modes:
-            line += " " + "".join(_cell(_number(side.ms.get(mode))) for side in sides)
+            line += " " + "".join(_cell(_number(side.ms.get(mode))) for side in timed)
             line += Text(_cell("FAILED"), "red") if result.failure else _ratio(result.speedup(mode))
+        share = result.floor_share()
+        line += " " + _cell(_number(result.floor_ms)) + _cell("-" if share is None else f"{share:.0%}")
         for describe in _memory, _error:
             line += " " + "".join(_cell(describe(side)) for side in sides)
         self._console.print(line + "  " + ", ".join(result.kernels))
@@ -80,6 +84,8 @@ class Table:
         """Means, the keyword rows' ratios, and the rows that lost or failed."""
         passed = [result for result in results if result.failure is None]
         self._section("Geometric mean of the ratios", _mean_lines(results))
+        steps = [line for r in passed for line in _step_lines(r)]
+        self._section("Single steps through stream.step, one thread each", steps)
         self._section("Beyond torch.nn", [line for r in passed for line in _keyword_lines(r)])
         losses = [
             f"{result.row.name}, {result.pass_}, {mode}: {speedup:.2f}x"
@@ -87,7 +93,10 @@ class Table:
             for mode in MODES
             if (speedup := result.speedup(mode)) and speedup < 1
         ]
-        self._section("Slower than torch.nn", losses)
+        losses += [
+            f"{r.row.name}, stream.step: {s:.2f}x" for r in passed if r.step and (s := r.step.speedup()) and s < 1
+        ]
+        self._section("Slower than a peer", losses)
         failures = [f"{r.row.name}, {r.pass_}" for r in results if r.failure]
         self._section("FAILED, and left out of the means", failures)
 
@@ -107,6 +116,15 @@ def _mean_lines(results: Sequence[Result]) -> list[str]:
         count = f"({mean.rows} row{'s' * (mean.rows != 1)})"
         lines[label] = f"{lines.get(label, label)}  {mean.speedup:6.2f}x {mean.mode} {count:<9}"
     return [line.rstrip() for line in lines.values()]
+
+
+def _step_lines(result: Result) -> list[str]:
+    if (step := result.step) is None:
+        return []
+    line = f"{result.row.name:<18} {_number(step.recurra.ms['called'])} ms, floor {_number(step.floor_ms)}"
+    if speedup := step.speedup():
+        line += f", ONNX Runtime {_number(step.onnxruntime.ms['called'])}: {speedup:.2f}x"
+    return [line]
 
 
 def _keyword_lines(result: Result) -> list[str]:

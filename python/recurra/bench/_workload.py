@@ -125,7 +125,7 @@ class Workload:
         # A single step is a step of a stream, and so has a state to start from.
         sizes = (width, row.hidden) if row.cell == "lstm" else (width,)
         stack = row.layers * row.directions
-        self._state = [self._random(stack, row.batch, n).tanh() for n in sizes if row.steps == 1]
+        self.state = [self._random(stack, row.batch, n).tanh() for n in sizes if row.steps == 1]
 
         self._keywords: dict[str, Tensor] = {}
         self._detour: _Forward | None = None
@@ -165,7 +165,7 @@ class Workload:
         return layer
 
     def _one_call(self, dtype: torch.dtype, keywords: dict[str, Tensor]) -> _Forward:
-        parts = tuple(part.to(dtype) for part in self._state)
+        parts = tuple(part.to(dtype) for part in self.state)
         state = parts[0] if len(parts) == 1 else parts or None
         return lambda layer, input: layer(input, state, **keywords)
 

@@ -17,6 +17,6 @@ endif()
 add_library(recurra_cpu_kernels OBJECT ${instruction_sets} simd/baseline.cpp)
 target_compile_options(recurra_cpu_kernels PRIVATE -O3 -ffp-contract=fast)
 
-add_library(recurra_cpu STATIC backward.cpp cpu.cpp forward.cpp split.cpp threads.cpp walk.cpp ${processor}
+add_library(recurra_cpu STATIC backward.cpp cpu.cpp forward.cpp peaks.cpp split.cpp threads.cpp walk.cpp ${processor}
             $<TARGET_OBJECTS:recurra_cpu_kernels>)
 target_link_libraries(recurra_cpu PUBLIC recurra_core PRIVATE OpenMP::OpenMP_CXX)

@@ -6,6 +6,7 @@
 #include "backends/cpu/dropout.hpp"
 #include "backends/cpu/forward.hpp"
 #include "backends/cpu/processor.hpp"
+#include "core/memory.hpp"
 
 namespace recurra::cpu {
 namespace {
@@ -22,8 +23,9 @@ std::string describe(const Split& split) {
 template <class Real>
 class CpuStage final : public Stage {
  public:
-  CpuStage(const Problem& problem, Index layer, const char* name, const Kernels<Real>& kernels)
-      : name_(name), forward_(problem, layer, kernels) {
+  CpuStage(const Problem& problem, Index layer, const char* name, const Kernels<Real>& kernels,
+           std::optional<Prepacked> prepacked)
+      : name_(name), forward_(problem, layer, kernels, prepacked) {
     if (problem.training) {
       backward_.emplace(problem, layer, kernels);
     }
@@ -40,7 +42,7 @@ class CpuStage final : public Stage {
 
   [[nodiscard]] Explanation explain(Pass pass) const override {
     const Layer<Real>& layer = pass == Pass::forward ? forward_.layer() : backward_.value().layer();
-    const bool in_place = pass == Pass::forward && reads_weights_in_place(layer.problem);
+    const bool in_place = pass == Pass::forward && layer.reads_weights_in_place();
     return {name_, text(in_place ? "weights read in place, as the call is short" : "packed weights", "; chunks of ",
                         layer.chunk, " rows; ", describe(layer.split))};
   }
@@ -61,11 +63,12 @@ class CpuStage final : public Stage {
 template <class Real>
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Problem problem, const char* name, const Kernels<Real>& kernels)
-      : problem_(std::move(problem)), name_(name), kernels_(kernels) {}
+  CpuBackend(Problem problem, const char* name, const Kernels<Real>& kernels, std::vector<Prepacked> prepacked = {})
+      : problem_(std::move(problem)), name_(name), kernels_(kernels), prepacked_(std::move(prepacked)) {}
 
   [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index /*offered*/) override {
-    return std::make_unique<CpuStage<Real>>(problem_, first_layer, name_, kernels_);
+    const auto prepacked = prepacked_.empty() ? std::nullopt : std::optional(prepacked_[first_layer]);
+    return std::make_unique<CpuStage<Real>>(problem_, first_layer, name_, kernels_, prepacked);
   }
 
   [[nodiscard]] Index table_bytes() const override {
@@ -89,6 +92,7 @@ class CpuBackend final : public Backend {
   Problem problem_;
   const char* name_;
   Kernels<Real> kernels_;
+  std::vector<Prepacked> prepacked_;  // by layer, or none
 };
 
 const InstructionSet& find_instruction_set(const std::string& name) {
@@ -102,6 +106,47 @@ const InstructionSet& find_instruction_set(const std::string& name) {
   fail(ErrorKind::unsupported, "the back end \"", name, "\" cannot run on this CPU; choose one of ", names);
 }
 
+Kernels<float> kernels_of(const InstructionSet& set, CellKind cell, const Variant& variant) {
+  Kernels<float> kernels = set.single_precision(cell, DataType::float32);
+  if (!variant.plain()) {
+    const VariantKernels<float> cells = set.variant(cell, variant.reset_before);
+    kernels.forward = cells.forward;
+    kernels.candidate = cells.candidate;
+  }
+  return kernels;
+}
+
+class CpuPackedWeights final : public PackedWeights {
+ public:
+  CpuPackedWeights(const Problem& problem, std::span<const Weights> weights, const Variant& variant,
+                   std::span<const void* const> peepholes)
+      : set_(find_instruction_set(problem.backend)), kernels_(kernels_of(set_, problem.cell, variant)) {
+    Arena arena;
+    std::vector<Index> offsets;
+    for (Index layer = 0; layer < problem.layers; ++layer) {
+      offsets.push_back(arena.take(Forward(problem, layer, kernels_, Prepacked{nullptr, variant}).weights_bytes()));
+    }
+    void* const memory = memory_.emplace(arena.size()).data();
+    for (Index layer = 0, index = 0; layer < problem.layers; ++layer) {
+      layers_.push_back({advance(memory, offsets[layer]), variant});
+      const Forward forward(problem, layer, kernels_, layers_.back());
+      for (int direction = 0; direction < problem.directions(); ++direction, ++index) {
+        forward.prepack(direction, weights[index], variant.peepholes ? peepholes[index] : nullptr);
+      }
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Backend> backend(const Problem& problem) const override {
+    return std::make_unique<CpuBackend<float>>(problem, set_.name, kernels_, layers_);
+  }
+
+ private:
+  const InstructionSet& set_;
+  Kernels<float> kernels_;
+  std::optional<Memory> memory_;
+  std::vector<Prepacked> layers_;
+};
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Problem& problem) {
@@ -110,6 +155,11 @@ std::unique_ptr<Backend> make_backend(const Problem& problem) {
     return std::make_unique<CpuBackend<double>>(problem, set.name, set.double_precision(problem.cell, problem.type));
   }
   return std::make_unique<CpuBackend<float>>(problem, set.name, set.single_precision(problem.cell, problem.type));
+}
+
+std::unique_ptr<PackedWeights> pack_weights(const Problem& problem, std::span<const Weights> weights,
+                                            const Variant& variant, std::span<const void* const> peepholes) {
+  return std::make_unique<CpuPackedWeights>(problem, weights, variant, peepholes);
 }
 
 std::vector<std::string> instruction_sets() {

@@ -13,10 +13,19 @@ template <class Real>
 struct Forward<Real>::DirectionWeights {
   DirectionWeights(Region& region, const Layer<Real>& layer)
       : input(region, layer, layer.cell.gates, layer.hidden, layer.input),
-        recurrent(region, layer, layer.cell.gates, layer.hidden, layer.state),
-        projection(region, layer, 1, layer.problem.projection, layer.hidden) {}
+        recurrent(region, layer, layer.cell.gates - (layer.variant.reset_before ? 1 : 0), layer.hidden, layer.state),
+        candidate(region, layer, 1, layer.variant.reset_before ? layer.hidden : 0, layer.state),
+        projection(region, layer, 1, layer.problem.projection, layer.hidden),
+        peepholes(layer.variant.peepholes ? region.rows<Real>(3, layer.hidden) : Rows<Real>{}) {}
 
-  ForwardWeights<Real> input, recurrent, projection;
+  void pack(const Weights& given, Range units, Range projected) const {
+    input.pack(given.input, given.input_bias, units);
+    recurrent.pack(given.recurrent, given.recurrent_bias, units);
+    projection.pack(given.projection, nullptr, projected);
+  }
+
+  ForwardWeights<Real> input, recurrent, candidate, projection;
+  Rows<Real> peepholes;
 };
 
 template <class Real>
@@ -28,11 +37,12 @@ struct Forward<Real>::JobBuffers {
         h(region.rows<Real>(layer.group, layer.state)),
         next_h(region.rows<Real>(layer.group, layer.state)),
         c(region.rows<Real>(layer.group, layer.hidden)),
-        unprojected(region.rows<Real>(layer.projects() ? layer.group : 0, layer.hidden)) {}
+        unprojected(region.rows<Real>(layer.projects() ? layer.group : 0, layer.hidden)),
+        reset_h(region.rows<Real>(layer.variant.reset_before ? layer.group : 0, layer.hidden)) {}
 
   Rows<Real> x, input_terms;  // by slot
   Rows<Real> strips;          // by member, then sequence
-  Rows<Real> h, next_h, c, unprojected;
+  Rows<Real> h, next_h, c, unprojected, reset_h;
 };
 
 // One thread's work on one job. It writes only its own units, and its own columns of h.
@@ -45,7 +55,7 @@ class Forward<Real>::Member {
         units_(job.share(layer_.hidden, layer_.kernels.lanes)),
         columns_(job.share(layer_.state, layer_.kernels.lanes)),
         given_(inputs.weights[job.direction]),
-        weights_(pass.weights_.at(scratch, job.direction)),
+        weights_(pass.weights_of(scratch, job.direction)),
         buffers_(pass.buffers_.at(scratch, job.index)),
         x_(layer_.matrix(inputs.x, layer_.input)),
         h0_(layer_.by_sequence(inputs.h0, layer_.state, job.direction)),
@@ -101,17 +111,30 @@ class Forward<Real>::Member {
   }
 
   void run_cells(const Walk& walk, const Walk::Step& step) const {
+    if (layer_.variant.reset_before) {
+      sweep(walk, step, weights_.recurrent, buffers_.h, layer_.kernels.forward, buffers_.reset_h);
+      job_.meet();
+      sweep(walk, step, weights_.candidate, buffers_.reset_h, layer_.kernels.candidate, buffers_.next_h);
+    } else {
+      sweep(walk, step, weights_.recurrent, buffers_.h, layer_.kernels.forward,
+            layer_.projects() ? buffers_.unprojected : buffers_.next_h);
+    }
+  }
+
+  // Takes the product of `left` and `weights` through `cell`, which writes `h`.
+  void sweep(const Walk& walk, const Walk::Step& step, const ForwardWeights<Real>& weights, Rows<const Real> left,
+             CellKernel<Real> cell, Rows<Real> h) const {
     const Rows<Real> strip = buffers_.strips.from(job_.member * layer_.group, 0);
-    const bool projects = layer_.projects();
     units_.for_each_piece(kStrip / layer_.cell.gates * layer_.kernels.lanes, [&](Range units) {
-      weights_.recurrent.multiply(given_.recurrent, buffers_.h, step.alive, units, strip);
-      layer_.kernels.forward(layer_.cell_range(walk, step, units),
-                             {.input = input_terms(step.slot, units),
-                              .recurrent = strip,
-                              .previous_h = projects ? buffers_.unprojected : buffers_.h,  // an LSTM ignores it
-                              .h = projects ? buffers_.unprojected : buffers_.next_h,
-                              .c = buffers_.c,
-                              .reserve = reserve_});
+      weights.multiply(given_.recurrent, left, step.alive, units, strip);
+      cell(layer_.cell_range(walk, step, units),
+           {.input = input_terms(step.slot, units),
+            .recurrent = strip,
+            .previous_h = layer_.projects() ? h : buffers_.h,  // an LSTM ignores it
+            .h = h,
+            .c = buffers_.c,
+            .reserve = reserve_,
+            .peepholes = weights_.peepholes});
     });
   }
 
@@ -164,29 +187,50 @@ class Forward<Real>::Member {
 };
 
 template <class Real>
-Forward<Real>::Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels)
-    : layer_(problem, layer, Pass::forward, kernels),
+Forward<Real>::Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels,
+                       std::optional<Prepacked> prepacked)
+    : layer_(problem, layer, Pass::forward, kernels, prepacked),
       crews_(arena_, layer_.split, problem.threads),
-      weights_(arena_, problem.directions(), layer_),
+      weights_(weights_arena_, problem.directions(), layer_),
       buffers_(arena_, layer_.split.jobs(), layer_) {}
 
 template <class Real>
 void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
   const auto pack = [&](const Job& job) {
-    const DirectionWeights packed = weights_.at(call.scratch, job.direction);
-    const Weights& given = inputs.weights[job.direction];
-    const Range units = job.common_share(layer_.hidden, layer_.kernels.lanes);
-    packed.input.pack(given.input, given.input_bias, units);
-    packed.recurrent.pack(given.recurrent, given.recurrent_bias, units);
-    packed.projection.pack(given.projection, nullptr,
-                           job.common_share(layer_.problem.projection, layer_.kernels.lanes));
+    weights_of(call.scratch, job.direction)
+        .pack(inputs.weights[job.direction], job.common_share(layer_.hidden, layer_.kernels.lanes),
+              job.common_share(layer_.problem.projection, layer_.kernels.lanes));
   };
   const auto recur = [&](const Job& job) {
     Member member(*this, call.scratch, job, inputs, outputs);
     for_each_group(inputs, static_cast<const Index*>(call.tables), job, layer_.problem.runs_reversed(job.direction),
                    [&](const Group& group) { member.run(group); });
   };
-  crews_.run(call.scratch, pack, recur);
+  if (layer_.prepacked) {
+    crews_.run(call.scratch, recur);
+  } else {
+    crews_.run(call.scratch, pack, recur);
+  }
+}
+
+template <class Real>
+void Forward<Real>::prepack(int direction, const Weights& given, const void* peepholes) const {
+  const DirectionWeights packed = weights_of(nullptr, direction);
+  const Range units = {0, layer_.hidden};
+  packed.pack(given, units, {0, layer_.problem.projection});
+  if (layer_.variant.reset_before) {
+    const Index offset = 2 * layer_.hidden * layer_.kernels.stored.bytes;
+    packed.candidate.pack(advance(given.recurrent, offset * layer_.state), advance(given.recurrent_bias, offset),
+                          units);
+  }
+  for (int gate = 0; layer_.variant.peepholes && gate < 3; ++gate) {
+    layer_.matrix(peepholes, layer_.hidden).load(gate, units, packed.peepholes[gate]);
+  }
+}
+
+template <class Real>
+typename Forward<Real>::DirectionWeights Forward<Real>::weights_of(void* scratch, int direction) const {
+  return weights_.at(layer_.prepacked ? layer_.prepacked->memory : advance(scratch, arena_.size()), direction);
 }
 
 template class Forward<float>;

@@ -8,21 +8,27 @@ namespace recurra::cpu {
 template <class Real>
 class Forward {
  public:
-  Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels);
+  Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels, std::optional<Prepacked> prepacked = {});
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
   [[nodiscard]] const Layer<Real>& layer() const { return layer_; }
-  [[nodiscard]] Index scratch_bytes() const { return arena_.size(); }
+  [[nodiscard]] Index scratch_bytes() const { return arena_.size() + (layer_.prepacked ? 0 : weights_bytes()); }
   void run(const Call& call, const Inputs& inputs, const Outputs& outputs) const;
+
+  // For a Model. Packed weights serve a batch of any shape, on any number of threads.
+  [[nodiscard]] Index weights_bytes() const { return weights_arena_.size(); }
+  void prepack(int direction, const Weights& given, const void* peepholes) const;
 
  private:
   struct DirectionWeights;
   struct JobBuffers;
   class Member;
 
+  [[nodiscard]] DirectionWeights weights_of(void* scratch, int direction) const;
+
   Layer<Real> layer_;
-  Arena arena_;
+  Arena arena_, weights_arena_;
   Crews crews_;
   Several<DirectionWeights, Layer<Real>> weights_;
   Several<JobBuffers, Layer<Real>> buffers_;

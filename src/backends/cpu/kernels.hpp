@@ -45,15 +45,26 @@ struct CellRange {
   Index first, last;
   Index hidden;
   const Index* tensor_rows;  // where each sequence lies in the reserve
-  Real clip;
+  Real clip, gate_clip;
 };
 
 template <class Real>
 struct CellForward {
   Rows<const Real> input, recurrent;  // from unit `first` on: a vector for each gate, then the next vector of units
   Rows<const Real> previous_h;
-  Rows<Real> h, c;     // c is updated in place
-  Rows<Real> reserve;  // [saved, hidden] a row, unpadded; null in inference
+  Rows<Real> h, c;             // c is updated in place
+  Rows<Real> reserve;          // [saved, hidden] a row, unpadded; null in inference
+  Rows<const Real> peepholes;  // [3, hidden], or null
+};
+
+template <class Real>
+using CellKernel = void (*)(const CellRange<Real>& range, const CellForward<Real>& operands);
+
+// For a cell of core/variant.hpp. When a GRU resets first, `forward` takes two gates' recurrent terms and writes the
+// reset h, and `candidate` takes the product of that.
+template <class Real>
+struct VariantKernels {
+  CellKernel<Real> forward, candidate;
 };
 
 template <class Real>
@@ -83,7 +94,7 @@ struct Kernels {
   Format<Real> stored;  // the problem's tensors
   Format<Real> native;  // Real itself
   void (*multiply)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
-  void (*forward)(const CellRange<Real>& range, const CellForward<Real>& operands);
+  CellKernel<Real> forward, candidate;
   void (*backward)(const CellRange<Real>& range, const CellBackward<Real>& operands);
   void (*add_rows)(Rows<const Real> from, Index rows, Index width, double* totals);
 };
@@ -92,6 +103,11 @@ struct InstructionSet {
   const char* name;
   Kernels<float> (*single_precision)(CellKind cell, DataType type);
   Kernels<double> (*double_precision)(CellKind cell, DataType type);
+  VariantKernels<float> (*variant)(CellKind cell, bool reset_before);
+  // Runs `rounds` of multiply-adds that wait for nothing, and returns how many floating-point operations that was.
+  double (*multiply_adds)(Index rounds);
+  // Returns the sum of what it reads.
+  float (*read)(const float* from, Index count);
 };
 
 // Each is defined only in builds for its processor family.

@@ -1,16 +1,27 @@
 #pragma once
 
+#include <optional>
+
 #include "backends/cpu/tensor.hpp"
 #include "backends/cpu/walk.hpp"
+#include "core/variant.hpp"
 
 namespace recurra::cpu {
+
+// A layer's weights that a Model packed beforehand.
+struct Prepacked {
+  void* memory = nullptr;
+  Variant variant;
+};
 
 // One layer, as planned for one pass.
 template <class Real>
 struct Layer {
-  Layer(const Problem& whole, Index index, Pass pass, const Kernels<Real>& chosen)
+  Layer(const Problem& whole, Index index, Pass pass, const Kernels<Real>& chosen, std::optional<Prepacked> kept = {})
       : problem(whole),
         kernels(chosen),
+        prepacked(kept),
+        variant(kept ? kept->variant : Variant{}),
         cell(counts_of(whole.cell)),
         input(whole.input_width(index)),
         hidden(whole.hidden),
@@ -21,6 +32,8 @@ struct Layer {
 
   Problem problem;
   Kernels<Real> kernels;
+  std::optional<Prepacked> prepacked;
+  Variant variant;
   CellCounts cell;
   Index input, hidden, state;  // widths
   Split split;
@@ -28,6 +41,10 @@ struct Layer {
   Index chunk;  // the most slots in a chunk
 
   [[nodiscard]] bool projects() const { return problem.projection > 0; }
+  // Packing costs about as much as it saves over this many rows. In place, 16-bit weights are converted for every row.
+  [[nodiscard]] bool reads_weights_in_place() const {
+    return !prepacked && problem.rows <= (size_of(problem.type) == 2 ? 2 : 16);
+  }
   [[nodiscard]] Index padded(Index width) const { return round_up(width, kernels.lanes); }
 
   // A row of the reserve holds the cell's saved values, then h before any projection.
@@ -56,7 +73,13 @@ struct Layer {
   }
 
   [[nodiscard]] CellRange<Real> cell_range(const Walk& walk, const Walk::Step& step, Range units) const {
-    return {step.alive, units.first, units.last, hidden, walk.rows() + step.slot, static_cast<Real>(problem.cell_clip)};
+    return {step.alive,
+            units.first,
+            units.last,
+            hidden,
+            walk.rows() + step.slot,
+            static_cast<Real>(problem.cell_clip),
+            static_cast<Real>(variant.gate_clip)};
   }
 };
 

@@ -7,11 +7,6 @@
 // starts at the range.
 namespace recurra::cpu {
 
-// Packing costs about as much as it saves over this many rows. In place, 16-bit weights are converted for every row.
-inline bool reads_weights_in_place(const Problem& problem) {
-  return problem.rows <= (size_of(problem.type) == 2 ? 2 : 16);
-}
-
 // For left * transpose(W) + bias, where W is [gates * units, depth]. The result has a vector of units for each gate in
 // turn, and then the next vector of units, so that any range of units has all that its cells need.
 template <class Real>
@@ -23,7 +18,7 @@ class ForwardWeights {
         gates_(gates),
         units_(units),
         depth_(depth),
-        in_place_(reads_weights_in_place(layer.problem)),
+        in_place_(layer.reads_weights_in_place()),
         columns_(region.rows<Real>(in_place_ ? 0 : gates * divide_up(units, lanes_), depth * lanes_)),
         bias_(region.rows<Real>(1, gates * layer.padded(units)).data) {}
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "stack/model.hpp"
 #include "support/host_call.hpp"
 
 namespace {
@@ -75,6 +76,29 @@ TEST(Plan, RunningOnOneThreadNeverAllocatesEvenTheFirstTime) {
                                random_batch(kind, steps, 5));
         }
       }
+    }
+  }
+}
+
+TEST(Stream, NeverAllocatesOnceMadeEvenInItsFirstStep) {
+  const std::vector<float> values(std::size_t{4} * 200 * 200, 0.01F);
+  const std::vector<Weights> weights(2, {values.data(), values.data(), values.data(), values.data()});
+  for (const CellKind cell : {CellKind::lstm, CellKind::gru, CellKind::tanh}) {
+    for (const Index sequences : {1, 200}) {
+      const Model model({.cell = cell, .input = 7, .hidden = 200, .layers = 2, .threads = 4}, weights,
+                        {.reset_before = cell == CellKind::gru});
+      std::vector<float> results(values.size());
+      const int before_making = allocations;
+      Stream stream(model, sequences);
+      const int before = allocations;
+      for (int step = 0; step < 3; ++step) {
+        stream.step(values.data(), results.data());
+        stream.get_state(results.data(), nullptr);
+        stream.set_state(results.data(), nullptr);
+      }
+      const int made = allocations - before;
+      EXPECT_GT(before, before_making) << "allocations are not being counted";
+      EXPECT_EQ(made, 0) << describe(stream.problem());
     }
   }
 }

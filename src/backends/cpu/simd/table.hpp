@@ -2,8 +2,10 @@
 
 #include "backends/cpu/simd/edges.hpp"
 #include "backends/cpu/simd/formats.hpp"
+#include "backends/cpu/simd/peaks.hpp"
 #include "backends/cpu/simd/product.hpp"
 #include "backends/cpu/simd/steps.hpp"
+#include "backends/cpu/simd/variant_steps.hpp"
 
 namespace recurra::cpu::simd {
 
@@ -28,6 +30,7 @@ Kernels<typename S::Real> kernels_of(CellKind cell, DataType type) {
                                      .native = Edges<S, Native<S>>::format(),
                                      .multiply = &PackedProduct<S>::multiply,
                                      .forward = &Steps<S, Cell>::forward,
+                                     .candidate = nullptr,
                                      .backward = &Steps<S, Cell>::backward,
                                      .add_rows = &add_rows<S>};
   });
@@ -35,7 +38,13 @@ Kernels<typename S::Real> kernels_of(CellKind cell, DataType type) {
 
 template <class Isa>
 constexpr InstructionSet instruction_set(const char* name) {
-  return {name, &kernels_of<Simd<Isa, float>>, &kernels_of<Simd<Isa, double>>};
+  using Single = Simd<Isa, float>;
+  return {name,
+          &kernels_of<Single>,
+          &kernels_of<Simd<Isa, double>>,
+          &VariantSteps<Single>::of,
+          &multiply_adds<Single>,
+          &read<Single>};
 }
 
 }  // namespace recurra::cpu::simd
