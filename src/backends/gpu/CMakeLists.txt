@@ -15,6 +15,7 @@ add_library(recurra_gpu STATIC
   resident_room.cpp
   resident_sweeper.cpp
   row_sum.cpp
+  single_step.cpp
   stepwise_sweeper.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)

@@ -45,19 +45,12 @@ void ForwardPass::next_window(Sweep& sweep, const Batch& batch) const {
 }
 
 void ForwardPass::run(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
-  ForwardRecurrence recurrence = {};
-  describe(recurrence, call, inputs, {inputs.h0, inputs.c0}, {outputs.hn, outputs.cn});
-  recurrence.saves = problem_.training;
-  recurrence.y = side_by_side(outputs.y, problem_, problem_.state_width());
-  recurrence.cell_states = side_by_side(outputs.cell_states, problem_, problem_.hidden);
-  recurrence.aligned = start_on_16_bytes(recurrence.y, recurrence.cell_states);
+  ForwardRecurrence recurrence = describe_forward(call, inputs, outputs);
   const Rows gates = gates_.rows(problem_.training ? outputs.reserve : call.scratch);
   recurrence.gates = gates;
 
   const int steps = recurrence.sequences.steps;
   for (int direction = 0; direction < problem_.directions(); ++direction) {
-    recurrence.input_bias[direction] = inputs.weights[direction].input_bias;
-    recurrence.recurrent_bias[direction] = inputs.weights[direction].recurrent_bias;
     Sweep& sweep = recurrence.sweeps[direction];
     sweep.first_step = sweep.end_step = sweep.reversed ? steps : 0;
   }

@@ -7,6 +7,7 @@
 #include "backends/gpu/batch_tables.hpp"
 #include "backends/gpu/kernel_sources.hpp"
 #include "backends/gpu/layer_pass.hpp"
+#include "backends/gpu/single_step.hpp"
 #include "math/philox.hpp"
 
 namespace recurra::gpu {
@@ -37,7 +38,7 @@ const Hardware& hardware_of(Runtime& runtime) {
 
 template <Pass kPass>
 struct ChosenSweeper {
-  std::unique_ptr<Sweeper<kPass>> sweeper;
+  std::unique_ptr<Sweeper<kPass>> sweeper;  // null for a single step
   Stage::Explanation explanation;
 
   // Takes the first of the choices that the device will launch.
@@ -45,11 +46,11 @@ struct ChosenSweeper {
     std::set<std::pair<Strategy, int>> tried;  // a size of team that was refused once is not compiled again
     for (const Choice& choice : choices) {
       if (choice.strategy == Strategy::stepwise) {
-        sweeper = make_stepwise_sweeper<kPass>(runtime, problem);
+        if (!choice.single_step) sweeper = make_stepwise_sweeper<kPass>(runtime, problem);
       } else if (tried.emplace(choice.strategy, choice.tiling.blocks()).second) {
         sweeper = make_resident_sweeper<kPass>(runtime, problem, hardware, choice);
       }
-      if (sweeper) {
+      if (sweeper || choice.single_step) {
         explanation = {std::string(name_of(choice.strategy)), describe(choice, problem, hardware, kPass)};
         return;
       }
@@ -79,10 +80,11 @@ struct Sweepers {
   }
 };
 
+template <class Forward>
 class Layer final : public Stage {
  public:
-  Layer(Runtime& runtime, const Problem& problem, Index layer, const Sweepers& sweepers)
-      : sweepers_(sweepers), forward_(runtime, problem, layer, *sweepers.forward.sweeper) {
+  Layer(Runtime& runtime, const Problem& problem, Index layer, const Sweepers& sweepers, Forward forward)
+      : sweepers_(sweepers), forward_(std::move(forward)) {
     if (problem.training)
       backward_ = std::make_unique<BackwardPass>(runtime, problem, layer, *sweepers.backward.sweeper);
   }
@@ -105,7 +107,7 @@ class Layer final : public Stage {
 
  private:
   const Sweepers& sweepers_;
-  ForwardPass forward_;
+  Forward forward_;
   std::unique_ptr<BackwardPass> backward_;
 };
 
@@ -121,7 +123,12 @@ class GpuBackend final : public Backend {
 
   [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index /*offered*/) override {
     const Entered entered(runtime_);
-    return std::make_unique<Layer>(runtime_, problem_, first_layer, *sweepers_);
+    const auto layer = [&]<class Forward>(Forward forward) -> std::unique_ptr<Stage> {
+      return std::make_unique<Layer<Forward>>(runtime_, problem_, first_layer, *sweepers_, std::move(forward));
+    };
+    const auto& sweeper = sweepers_->forward.sweeper;
+    return sweeper ? layer(ForwardPass(runtime_, problem_, first_layer, *sweeper))
+                   : layer(SingleStepPass(runtime_, problem_, first_layer));
   }
 
   [[nodiscard]] Index table_bytes() const override { return write_table_ != nullptr ? gpu::table_bytes(problem_) : 0; }

@@ -28,14 +28,19 @@ KernelSource recurrence_source(const Choice& choice, const Problem& problem, Pas
   if (choice.strategy == Strategy::stepwise) {
     return source("stepwise", name, text("Stepwise", head, problem.projection > 0 ? "true" : "false", ">"));
   }
-  const auto& [hidden, projection, saves, grid, groups, sequences, warps, stages, registers, register_tiles,
-               shared_tiles] = choice.tiling;
+  const auto& [hidden, projection, saves, grid, direct, groups, sequences, warps, burst, stages, registers,
+               register_tiles, shared_tiles] = choice.tiling;
   std::string fields = text(hidden);
-  for (const int field : {projection, saves ? 1 : 0, grid ? 1 : 0, groups, sequences, warps, stages, registers,
-                          register_tiles, shared_tiles}) {
+  for (const int field : {projection, saves ? 1 : 0, grid ? 1 : 0, direct ? 1 : 0, groups, sequences, warps, burst,
+                          stages, registers, register_tiles, shared_tiles}) {
     fields += text(", ", field);
   }
   return source("resident", name, text("Resident", head, "Tiling{", fields, "}>"));
+}
+
+KernelSource single_step_source(const Problem& problem) {
+  return source("single_step", text("single_step_", name_of(problem.cell)),
+                text("SingleStep<", device_type(problem.cell), ", ", device_type(problem.type), ">"));
 }
 
 KernelSource pack_source(DataType type) { return source("pack", "pack", text("Pack<", device_type(type), ">")); }
@@ -59,8 +64,9 @@ KernelSource clear_padding_source(DataType type) {
 KernelSource table_source() { return source("plain", "write_table", "WriteTable"); }
 
 std::vector<KernelSource> sources_of(const Choice& choice, const Problem& problem, Pass pass) {
-  std::vector<KernelSource> sources = {recurrence_source(choice, problem, pass)};
-  if (choice.strategy != Strategy::stepwise) sources.push_back(pack_source(problem.type));
+  std::vector<KernelSource> sources = {choice.single_step ? single_step_source(problem)
+                                                          : recurrence_source(choice, problem, pass)};
+  if (choice.strategy != Strategy::stepwise && !choice.tiling.direct) sources.push_back(pack_source(problem.type));
   if (problem.batch_kind != BatchKind::dense) sources.push_back(table_source());
   if (problem.drops()) sources.push_back(dropout_source(problem.type));
   if (pass == Pass::backward) {

@@ -45,4 +45,18 @@ void LayerPass::describe(Recurrence& recurrence, const Call& call, const Inputs&
   }
 }
 
+ForwardRecurrence LayerPass::describe_forward(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
+  ForwardRecurrence recurrence = {};
+  describe(recurrence, call, inputs, {inputs.h0, inputs.c0}, {outputs.hn, outputs.cn});
+  recurrence.saves = problem_.training;
+  recurrence.y = side_by_side(outputs.y, problem_, problem_.state_width());
+  recurrence.cell_states = side_by_side(outputs.cell_states, problem_, problem_.hidden);
+  recurrence.aligned = start_on_16_bytes(recurrence.y, recurrence.cell_states);
+  for (int direction = 0; direction < problem_.directions(); ++direction) {
+    recurrence.input_bias[direction] = inputs.weights[direction].input_bias;
+    recurrence.recurrent_bias[direction] = inputs.weights[direction].recurrent_bias;
+  }
+  return recurrence;
+}
+
 }  // namespace recurra::gpu

@@ -20,6 +20,9 @@ class LayerPass {
   void describe(Recurrence& recurrence, const Call& call, const Inputs& inputs, std::array<const void*, 2> initial,
                 std::array<void*, 2> final) const;
 
+  [[nodiscard]] ForwardRecurrence describe_forward(const Call& call, const Inputs& inputs,
+                                                   const Outputs& outputs) const;
+
   Runtime& runtime_;
   const Problem& problem_;
   CellCounts cell_;

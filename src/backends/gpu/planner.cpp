@@ -4,6 +4,7 @@
 #include <charconv>
 #include <optional>
 
+#include "backends/gpu/kernels/arguments.hpp"
 #include "backends/gpu/resident_cost.hpp"
 #include "backends/gpu/resident_room.hpp"
 
@@ -12,8 +13,8 @@ namespace {
 
 // Short lists, so that nearby batch sizes share a compiled kernel.
 constexpr std::array kGroupCounts = {1, 2, 3, 4, 6, 8};
-constexpr std::array kSequenceCounts = {1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32};
-constexpr std::array kWarpCounts = {1, 2, 3, 4, 6, 8, 12, 16};
+constexpr std::array kSequenceCounts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 18, 20, 24, 28, 32};
+constexpr std::array kWarpCounts = {1, 2, 4, 6, 8, 12};
 constexpr int kGridWarps = 8;
 
 // What Problem::backend asks for.
@@ -87,12 +88,21 @@ std::vector<Choice> resident_choices(const Problem& problem, const Hardware& har
     for (const int groups : kGroupCounts) {
       for (const int sequences : kSequenceCounts) {
         for (const int warps : kWarpCounts)
-          consider({hidden, projection, problem.training, grid, groups, sequences, warps});
+          consider({hidden, projection, problem.training, grid, false, groups, sequences, warps});
       }
     }
   }
+  for (int warps = 1; warps <= kQuarters && hidden <= kLanes && projection == 0; warps *= 2) {
+    consider({hidden, projection, problem.training, false, true, 1, warps, warps});
+  }
   std::ranges::stable_sort(choices, {}, &Choice::cycles);
   return choices;
+}
+
+// Past two tiles of sequences, reading the weights again for each costs more than the launches that it saves.
+bool is_single_step(const Problem& problem) {
+  return problem.steps == 1 && !problem.training && problem.projection == 0 && problem.type != DataType::float64 &&
+         problem.batch <= 2 * kSingleStepSequences;
 }
 
 std::string counted(Index count, std::string_view noun) { return text(count, " ", noun, count == 1 ? "" : "s"); }
@@ -104,7 +114,10 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
   const std::string_view obstacle = precision_obstacle(problem, hardware);
   std::vector<Choice> choices;
   if (obstacle.empty()) choices = resident_choices(problem, hardware, pass, request);
-  if (request.allows(Strategy::stepwise)) choices.emplace_back();
+  if (request.allows(Strategy::stepwise)) {
+    if (is_single_step(problem)) return {{.single_step = true}};
+    choices.emplace_back();
+  }
   if (choices.empty()) {
     fail(ErrorKind::unsupported, "the back end '", problem.backend, "' cannot run this ", name_of(problem.cell), " of ",
          problem.hidden, " hidden units on ", hardware.properties.name, ": ",
@@ -114,6 +127,7 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
 }
 
 std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass) {
+  if (choice.single_step) return "both products and the cells in one launch, since there is one step";
   const bool forced = !problem.backend.starts_with("auto");
   if (choice.strategy == Strategy::stepwise) {
     const std::string_view obstacle = precision_obstacle(problem, hardware);

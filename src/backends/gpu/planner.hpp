@@ -25,8 +25,9 @@ inline std::string_view name_of(Strategy strategy) { return kStrategyNames.at(st
 
 struct Choice {
   Strategy strategy = Strategy::stepwise;
-  Tiling tiling{};    // not for stepwise
-  double cycles = 0;  // estimated for one step of the whole batch; not for stepwise
+  Tiling tiling{};           // not for stepwise
+  double cycles = 0;         // estimated for one step of the whole batch
+  bool single_step = false;  // stepwise, for a call of one step, with its products inside the kernel
 };
 
 // The kernels that can run the pass, fastest first; never none. Throws if Problem::backend forces one that cannot.

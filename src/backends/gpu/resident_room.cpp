@@ -8,6 +8,15 @@ namespace {
 constexpr int kQuarterRegisters = 16384 / kLanes;
 // Loops over a warp's tiles are unrolled, so this bounds the time of a compilation.
 constexpr int kMostWarpTiles = 64;
+constexpr int kMostStages = 4;
+// For a tile that is read at each step.
+constexpr int kReadRegisters = 8;
+
+// Steps of few cells are shorter than the movers' own overhead, so they move several at once.
+int burst_of(const Tiling& tiling) {
+  const int cells = tiling.sequences * tiling.groups;
+  return cells <= 2 || tiling.direct ? 8 / cells : (cells <= 4 ? 2 : 1);
+}
 
 // Zero where the movers cannot give up their registers, or where it gains nothing.
 int shifted_registers(int warps) {
@@ -48,19 +57,26 @@ int registers_at_launch(int warps) {
 
 std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
   const auto products = [&] { return products_of(tiling, problem, pass); };
+  tiling.burst = burst_of(tiling);
+  tiling.stages = kMostStages;
+  if (tiling.direct) return tiling;
   const int tiles = sum_over(products(), &ProductTiling::warp_tiles);
   if (tiles > kMostWarpTiles) return {};
-  tiling.stages = tiling.rounds() > 1 ? 2 : 4;
   if (hardware.properties.shifts_registers) tiling.registers = shifted_registers(tiling.warps);
 
   const int free_registers = (tiling.registers > 0 ? tiling.registers : registers_at_launch(tiling.warps)) -
                              working_registers(tiling, problem, pass);
-  const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
-  if (free_registers < 0 || free_bytes < 0) return {};
-  tiling.register_tiles = std::min(tiles, free_registers / kTileRegisters);
+  if (free_registers < 0) return {};
+  tiling.register_tiles =
+      tiles * kTileRegisters <= free_registers ? tiles : std::max(0, free_registers - kReadRegisters) / kTileRegisters;
   tiling.shared_tiles = tiles - tiling.register_tiles;
-  if (products().back().shared_end() <= hardware.properties.shared_bytes) return tiling;
-  if (!tiling.grid) return {};
+  for (; tiling.stages >= 2; --tiling.stages) {
+    if (products().back().shared_end() <= hardware.properties.shared_bytes) return tiling;
+  }
+  tiling.stages = 2;
+  tiling.shared_tiles = 0;
+  const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
+  if (!tiling.grid || free_bytes < 0) return {};
 
   // Tiles on their way from the cache need registers too.
   tiling.register_tiles = std::max(0, tiling.register_tiles - 2);

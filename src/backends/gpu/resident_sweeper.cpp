@@ -53,11 +53,13 @@ class ResidentSweeper final : public Sweeper<kPass> {
   ResidentSweeper(Runtime& runtime, const Problem& problem, const Hardware& hardware, const Choice& choice)
       : runtime_(runtime),
         kernel_(load_kernel(runtime, recurrence_source(choice, problem, kPass))),
-        pack_(load_kernel(runtime, pack_source(problem.type))),
+
         shape_(launch_shape(choice.tiling, problem, hardware, kPass)),
         team_blocks_(choice.tiling.blocks()),
         tiles_(divide_up(problem.batch, choice.tiling.sequences)),
         bias_parts_(tiles_ * choice.tiling.sequences_a_round()) {
+    if (choice.tiling.direct) return;
+    pack_ = &load_kernel(runtime, pack_source(problem.type));
     const int hidden = choice.tiling.hidden;
     const auto width = static_cast<int>(problem.state_width());
     using Axis = PackArguments::Axis;
@@ -85,8 +87,11 @@ class ResidentSweeper final : public Sweeper<kPass> {
 
   void run(const Arguments& recurrence, std::span<const Weights> weights, void* scratch, void* stream) const override {
     ResidentArguments<Arguments> arguments = {recurrence, {}, {}};
-    packings_.front().run(pack_, weights, arguments.recurrent, scratch, stream);
-    if (packings_.size() > 1) packings_.back().run(pack_, weights, arguments.projection, scratch, stream);
+    for (std::size_t direction = 0; direction < weights.size(); ++direction) {
+      arguments.recurrent[direction].tiles = const_cast<void*>(weights[direction].recurrent);
+    }
+    if (!packings_.empty()) packings_.front().run(*pack_, weights, arguments.recurrent, scratch, stream);
+    if (packings_.size() > 1) packings_.back().run(*pack_, weights, arguments.projection, scratch, stream);
     if (shape_.cooperative) {
       run_grids(arguments, advance(scratch, first_ring_), stream);
     } else {
@@ -113,7 +118,7 @@ class ResidentSweeper final : public Sweeper<kPass> {
 
   const Runtime& runtime_;
   const Kernel& kernel_;
-  const Kernel& pack_;
+  const Kernel* pack_ = nullptr;  // null if the kernel reads the weights where they lie
   LaunchShape shape_;
   int team_blocks_;
   Index tiles_;  // of the batch

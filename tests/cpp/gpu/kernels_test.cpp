@@ -47,7 +47,7 @@ class Kernels : public testing::TestWithParam<Case> {};
 TEST_P(Kernels, MeetTheErrorRuleWithEveryOption) {
   const Case& shape = GetParam();
   Problem problem = problem_of(shape);
-  EXPECT_TRUE(agrees(problem, Batch::dense(5, shape.batch)));
+  EXPECT_TRUE(agrees(problem, Batch::dense(shape.hidden < 100 ? 35 : 5, shape.batch)));
 
   emulator::set_seed(1);
   if (shape.cell == lstm) problem.cell_clip = 0.75;
@@ -62,14 +62,15 @@ TEST_P(Kernels, MeetTheErrorRuleWithEveryOption) {
 }
 
 constexpr std::array kCases = {
-    Case{"one_warp", "block:sequences=1,warps=1", lstm, float32, 18, 0, 3},
-    Case{"block_with_idle_warps", "block:sequences=3,warps=12", gru, float32, 70, 0, 4},
+    Case{"direct_lstm", "block:sequences=1,warps=1", lstm, float32, 18, 0, 3},
+    Case{"direct_gru", "block:sequences=4,warps=4", gru, float16, 31, 0, 5},
+    Case{"block_with_idle_warps", "block:sequences=1,warps=12", gru, float32, 70, 0, 4},
     Case{"block_of_many_rounds", "block:sequences=10,warps=8", tanh, bfloat16, 64, 0, 11},
     Case{"block_with_projection", "block:sequences=2,warps=4", lstm, float16, 50, 13, 3},
     Case{"cluster_with_a_ragged_depth", "cluster:groups=1,sequences=8,warps=8", lstm, float32, 150, 0, 9},
     Case{"cluster_with_a_missing_group", "cluster:groups=2,sequences=6,warps=8", gru, float16, 90, 0, 7},
     Case{"cluster_of_over_eight", "cluster:groups=1,sequences=20,warps=8", relu, float32, 290, 0, 21},
-    Case{"cluster_with_shared_tiles", "cluster:groups=2,sequences=4,warps=16", lstm, bfloat16, 320, 0, 2},
+    Case{"cluster_with_shared_tiles", "cluster:groups=2,sequences=2,warps=12", lstm, bfloat16, 320, 0, 2},
     Case{"cluster_with_projection", "cluster:groups=2,sequences=3,warps=4", lstm, float32, 170, 70, 4},
     Case{"grid_with_a_ragged_depth", "grid:groups=1,sequences=3", lstm, float32, 150, 0, 5},
     Case{"grid_with_a_missing_group", "grid:groups=2,sequences=20", gru, float16, 90, 0, 21},
@@ -81,11 +82,11 @@ constexpr std::array kCases = {
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
-constexpr const Case& kBlock = kCases[1];
-constexpr const Case& kCluster = kCases[4];
-constexpr const Case& kRelu = kCases[6];
-constexpr const Case& kGrid = kCases[9];
-constexpr const Case& kStepwise = kCases[12];
+constexpr const Case& kBlock = kCases[2];
+constexpr const Case& kCluster = kCases[5];
+constexpr const Case& kRelu = kCases[7];
+constexpr const Case& kGrid = kCases[10];
+constexpr const Case& kStepwise = kCases[13];
 
 TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
   for (const Case& shape : {kBlock, kCluster, kGrid, kStepwise}) {
@@ -108,7 +109,7 @@ TEST(Kernels, OutgrowASmallDeviceInWeightsAndInBatch) {
 
 // The number of rows is prime, so that some are left over from the runs.
 TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
-  for (const Case& shape : {kCases[0], kCases[14]}) {
+  for (const Case& shape : {kCases[0], kCases[15]}) {
     const emulator::Recording recording;
     EXPECT_TRUE(agrees(problem_of(shape), Batch::dense(1031, 1)));
     EXPECT_GE(std::ranges::count(recording.work(), "recurra_add_parts", &emulator::Work::name), 4);
@@ -118,6 +119,22 @@ TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
 TEST(Kernels, TakeTheGradientOfASingleStepFromTheInitialStateAlone) {
   for (const bool given : {false, true})
     EXPECT_TRUE(agrees(problem_of(kBlock), Batch::dense(1, 4), {.initial_state = given}));
+}
+
+TEST(Kernels, RunASingleStepInOneLaunchForEachLayer) {
+  for (const Case& shape : {Case{"", "auto", lstm, float32, 9, 0, 11}, Case{"", "auto", gru, bfloat16, 5, 0, 3}}) {
+    Problem problem = problem_of(shape);
+    problem.training = false;
+    problem.input = 150;
+    problem.layers = 2;
+    {
+      const emulator::Recording recording;
+      EXPECT_TRUE(agrees(problem, Batch::dense(1, shape.batch), {.resets = 0.4, .cell_states = true}));
+      EXPECT_TRUE(std::ranges::all_of(recording.work(),
+                                      [](const auto& work) { return work.name.starts_with("recurra_single_step"); }));
+    }
+    EXPECT_TRUE(agrees(problem, random_batch(BatchKind::padded, 1, shape.batch), {.initial_state = false}));
+  }
 }
 
 TEST(Kernels, StackLayersWithDropoutOverAnInputOfNoWidth) {

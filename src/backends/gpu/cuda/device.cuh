@@ -170,6 +170,7 @@ RECURRA_INLINE void await_copies() {
 
 // Warps. All 32 lanes make each call together.
 
+RECURRA_INLINE void sync_warp() { __syncwarp(); }
 RECURRA_INLINE unsigned shuffle(unsigned value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
 // The same value, now to be kept in a register. The assembler would otherwise work it out afresh at each use, even in
 // a loop; it cannot see through a shuffle.
@@ -178,6 +179,8 @@ RECURRA_INLINE unsigned char* pinned_in_shared(unsigned char* pointer) {
   const auto address = static_cast<unsigned>(pinned(static_cast<int>(__cvta_generic_to_shared(pointer))));
   return static_cast<unsigned char*>(__cvta_shared_to_generic(address));
 }
+// Zero, which the assembler believes to depend on the value.
+RECURRA_INLINE unsigned zero_after(unsigned value) { return value & threadIdx.z; }
 RECURRA_INLINE bool any_lane(bool value) { return __any_sync(0xffffffffU, value) != 0; }
 RECURRA_INLINE unsigned warp_max(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));

@@ -71,7 +71,7 @@ struct BackwardRecurrence : Recurrence {
   double* dbias[2];  // [parts, the gates' blocks above]: partial sums over rows
 };
 
-// A matrix as Pack leaves it.
+// A matrix as Pack leaves it. For a direct product, `tiles` is the matrix itself.
 struct PackedMatrix {
   void* tiles;
   float* scales;
@@ -108,6 +108,14 @@ struct StepwiseArguments {
   Rows recurrent_operand;   // written for the product with the recurrent weights
   Rows projection_operand;  // written for the product with the projection
   Rows result;              // of the last product, in the accumulators' type
+};
+
+struct SingleStepArguments {
+  ForwardRecurrence recurrence;
+  const void* x;
+  int input_width;
+  const void* input_weights[2];
+  const void* recurrent_weights[2];
 };
 
 struct BiasArguments {
@@ -162,6 +170,10 @@ struct TableArguments {
 constexpr int kPlainThreads = 256;
 constexpr int kPackThreads = 512;
 constexpr int kBiasThreads = 512;
+constexpr int kSingleStepThreads = 128;
+
+constexpr int kSingleStepSequences = 8;                   // a block
+constexpr int kSingleStepPitch = kSingleStepThreads + 1;  // so that threads can each read a row, from different banks
 
 }  // namespace recurra::gpu
 // NOLINTEND(*-avoid-c-arrays)

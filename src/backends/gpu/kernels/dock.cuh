@@ -26,14 +26,14 @@ class Dock {
   }
 
   [[nodiscard]] RECURRA_INLINE Entry entry(unsigned turn, int round) const {
-    const Entry entry = reinterpret_cast<const Entry*>(entries_ + turn % S.stages * S.sequences *
+    const Entry entry = reinterpret_cast<const Entry*>(entries_ + turn % (S.stages * S.burst) * S.sequences *
                                                                       sizeof(Entry))[round * kRoundSequences];
     return has_cell_ ? entry : Entry::none;
   }
 
   // Anything, where the entry is none.
   [[nodiscard]] RECURRA_INLINE typename Unit::Inputs inputs(unsigned turn, int round) const {
-    const unsigned char* stage = inputs_ + turn % S.stages * S.sequences * D.inputs * kSlotBytes;
+    const unsigned char* stage = inputs_ + turn % (S.stages * S.burst) * S.sequences * D.inputs * kSlotBytes;
     typename Unit::Inputs values;
     RECURRA_UNROLL
     for (int slot = 0; slot < D.inputs; ++slot) {
@@ -44,7 +44,7 @@ class Dock {
   }
 
   RECURRA_INLINE void leave(unsigned turn, int round, const typename Unit::Step& step) const {
-    unsigned char* stage = outputs_ + turn % 2 * S.sequences * D.outputs * kSlotBytes;
+    unsigned char* stage = outputs_ + turn % (2 * S.burst) * S.sequences * D.outputs * kSlotBytes;
     RECURRA_UNROLL
     for (int slot = 0; slot < D.outputs; ++slot) {
       *reinterpret_cast<T*>(stage + (round * kRoundSequences * D.outputs + slot) * kSlotBytes) =

@@ -2,8 +2,8 @@
 // rows lie and how long sequences are. The other warps then touch only shared memory, at fixed addresses, and nothing
 // but arithmetic and the exchange is left in the chain of a step.
 //
-// All warps meet once before each step's cells, and once after the last. By the meeting before step t, its inputs
-// have landed, and the outputs of step t - 2 have left.
+// All warps meet once before the cells of each burst of steps, and once after the last. By the meeting before burst n,
+// its inputs have landed, and the outputs of burst n - 2 have left. Here, a turn is a burst.
 #pragma once
 
 #include "backends/gpu/kernels/seat.cuh"
@@ -16,6 +16,8 @@ class Movers {
   using T = typename Unit::Stored;
   using Byte = unsigned char;
   static constexpr Tiling S = D.tiling;
+  static constexpr int kRows = S.burst_rows();
+  static_assert(kRows <= kLanes);
   static constexpr int kThreads = kMoverWarps / 2 * kLanes;  // that load; as many store
   static constexpr int kSlotBytes = D.slot_bytes();
   static constexpr int kPieces = kSlotBytes / sizeof(Piece);  // in a slot
@@ -36,10 +38,10 @@ class Movers {
   }
 
  private:
-  // A piece of each block of one sequence's row.
+  // A piece of each block of one row.
   struct Job {
-    int sequence;  // in the tile
-    int index;     // among the pieces of a slot
+    int row;    // in the burst
+    int index;  // among the pieces of a slot
     int unit;
     bool exists;
 
@@ -49,7 +51,7 @@ class Movers {
     }
     // In the part of the dock that begins at `stage`.
     RECURRA_INLINE Piece* docked(Byte* stage, int slots, int slot) const {
-      return reinterpret_cast<Piece*>(stage + sequence * slots * kSlotBytes) + index + slot * kPieces;
+      return reinterpret_cast<Piece*>(stage + row * slots * kSlotBytes) + index + slot * kPieces;
     }
     template <class SomeBand>
     RECURRA_INLINE Piece* in_row(SomeBand band, const T* start, int block) const {
@@ -71,18 +73,24 @@ class Movers {
         reversed_(arguments.sweeps[plane_index()].reversed),
         stride_(reversed_ == Unit::forward ? -1 : 1),
         first_step_(arguments.sweeps[plane_index()].first_step + (stride_ > 0 ? 0 : seat.steps - 1)),
-        length_(lane_index() < S.sequences ? length_of(arguments.sequences, seat.tile_start + lane_index()) : 0) {}
+        turns_((seat.steps + (S.burst - 1U)) / S.burst),
+        length_(lane_index() < kRows ? length_of(arguments.sequences, sequence_of(lane_index())) : 0) {}
 
-  // Each lane looks up the sequence of its own index in the tile.
+  [[nodiscard]] RECURRA_INLINE unsigned sequence_of(unsigned row) const {
+    return seat_.tile_start + (S.burst > 1 ? row % S.sequences : row);
+  }
+
+  // Each lane looks up the row of its own index in the burst.
   [[nodiscard]] RECURRA_INLINE Position position(unsigned turn) const {
-    return Position::of(arguments_.sequences, seat_.tile_start + lane_index(),
-                        turn < static_cast<unsigned>(seat_.steps) ? length_ : 0, first_step_ + turn * stride_,
+    const unsigned step = turn * S.burst + (S.burst > 1 ? lane_index() / S.sequences : 0);
+    return Position::of(arguments_.sequences, sequence_of(lane_index()),
+                        step < static_cast<unsigned>(seat_.steps) ? length_ : 0, first_step_ + step * stride_,
                         reversed_);
   }
 
   template <class Function>
   RECURRA_INLINE void for_each_job(Function function) const {
-    constexpr unsigned count = S.sequences * kPieces;
+    constexpr unsigned count = kRows * kPieces;
     const auto pass = [&](unsigned first) {
       const unsigned job = first + first_in_warp_ + lane_index();
       const bool exists = count % kThreads == 0 || job < count;
@@ -106,7 +114,7 @@ class Movers {
         await_copies<S.stages - 2>();
         if (notes_entries() && arguments_.sequences.resets != nullptr) note_reset(turn);
         sync_block();
-        if (turn == seat_.steps) break;
+        if (static_cast<unsigned>(turn) == turns_) break;
       }
       request(turn + (S.stages - 1U));
       commit_copies();
@@ -116,11 +124,10 @@ class Movers {
 
   RECURRA_INLINE void request(unsigned turn) const {
     const Position own = position(turn);
-    Byte* const stage = shared_ + kInputs + turn % S.stages * S.sequences * Unit::input_slots * kSlotBytes;
+    Byte* const stage = shared_ + kInputs + turn % S.stages * kRows * Unit::input_slots * kSlotBytes;
     for_each_job([&](const Job& job) {
-      const Position at = {static_cast<int>(seat_.tile_start + job.sequence),
-                           static_cast<int>(shuffle(own.row, job.sequence)),
-                           Unit::forward ? 0 : static_cast<int>(shuffle(own.earlier_row, job.sequence))};
+      const Position at = {static_cast<int>(sequence_of(job.row)), static_cast<int>(shuffle(own.row, job.row)),
+                           Unit::forward ? 0 : static_cast<int>(shuffle(own.earlier_row, job.row))};
       if (!job.exists) return;
       Unit::for_each_input(arguments_, at, [&](auto band, const T* start, bool exists) {
         const bool reads = exists && at.row != Position::none && job.within(band);
@@ -149,20 +156,20 @@ class Movers {
     unsigned& entry = word(kEntries, turn);
     entry = word(kFlags, turn) >> (entry >> 8) != 0 ? static_cast<unsigned>(Entry::reset) : entry & 0xff;
   }
-  [[nodiscard]] RECURRA_INLINE bool notes_entries() const { return first_in_warp_ > 0 && lane_index() < S.sequences; }
+  [[nodiscard]] RECURRA_INLINE bool notes_entries() const { return first_in_warp_ > 0 && lane_index() < kRows; }
   [[nodiscard]] RECURRA_INLINE unsigned& word(int offset, unsigned turn) const {
-    return reinterpret_cast<unsigned*>(shared_ + offset)[turn % S.stages * S.sequences + lane_index()];
+    return reinterpret_cast<unsigned*>(shared_ + offset)[turn % S.stages * kRows + lane_index()];
   }
 
   RECURRA_INLINE void store_all() const {
     sync_block();
     RECURRA_NO_UNROLL
-    for (unsigned turn = 0; turn < static_cast<unsigned>(seat_.steps); ++turn) {
+    for (unsigned turn = 0; turn < turns_; ++turn) {
       const int own_row = position(turn).row;
       sync_block();
-      Byte* const stage = shared_ + kOutputs + turn % 2 * S.sequences * Unit::output_slots * kSlotBytes;
+      Byte* const stage = shared_ + kOutputs + turn % 2 * kRows * Unit::output_slots * kSlotBytes;
       for_each_job([&](const Job& job) {
-        const auto row = static_cast<int>(shuffle(own_row, job.sequence));
+        const auto row = static_cast<int>(shuffle(own_row, job.row));
         if (row == Position::none || !job.exists) return;
         Piece pieces[Unit::output_slots];
         RECURRA_UNROLL
@@ -172,7 +179,8 @@ class Movers {
       });
     }
     for_each_job([&](const Job& job) {
-      for_each_padding_row(arguments_.sequences, arguments_.sweeps[plane_index()], seat_.tile_start + job.sequence,
+      if (job.row >= S.sequences) return;
+      for_each_padding_row(arguments_.sequences, arguments_.sweeps[plane_index()], sequence_of(job.row),
                            [&](int row) { store(job, row, true, [](int /*slot*/) { return Piece{}; }); });
     });
   }
@@ -205,6 +213,7 @@ class Movers {
   bool reversed_;
   int stride_;
   int first_step_;
+  unsigned turns_;
   int length_;
 };
 

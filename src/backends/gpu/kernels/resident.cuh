@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/gpu/kernels/backward_unit.cuh"
+#include "backends/gpu/kernels/direct_product.cuh"
 #include "backends/gpu/kernels/dock.cuh"
 #include "backends/gpu/kernels/forward_unit.cuh"
 #include "backends/gpu/kernels/movers.cuh"
@@ -23,7 +24,16 @@ struct ProjectionOf<T, Recurrent, true> {
   using Type = ResidentProduct<T, projection_product(Recurrent)>;
 };
 
-// The warps that compute, as against the movers. The recurrent product's barrier within the block is their meeting.
+template <class T, ProductTiling P, bool kDirect = P.tiling.direct>
+struct ProductOf {
+  using Type = ResidentProduct<T, P>;
+};
+template <class T, ProductTiling P>
+struct ProductOf<T, P, true> {
+  using Type = DirectProduct<T, P>;
+};
+
+// The warps that compute, as against the movers.
 template <class Cell, class Unit, Tiling S>
 class Workers {
   using T = typename Unit::Stored;
@@ -61,6 +71,15 @@ class Workers {
     if (seat_.has_cells()) seat_.for_each_round(function);
   }
 
+  // The recurrent product's barrier within the block serves as the meeting with the movers, where one is due.
+  RECURRA_INLINE void meet(bool with_movers) const {
+    if (with_movers) {
+      sync_block();
+    } else {
+      recurrent_.meet();
+    }
+  }
+
   RECURRA_INLINE void run_forward() {
     const auto publish_h = [&](unsigned turn, int round) { recurrent_.publish(turn, round, {states_[round][0]}); };
     for_each_cell([&](int round) { publish_h(0, round); });
@@ -71,7 +90,7 @@ class Workers {
     for (; turn < static_cast<unsigned>(seat_.steps); ++turn) {
       recurrent_.await_inputs(turn);
       recurrent_.multiply_inputs(turn);
-      sync_block();
+      meet(turn % S.burst == 0);
       typename Unit::Step steps[kRounds];
       for_each_cell([&](int round) {
         steps[round] = unit_.advance(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round),
@@ -123,7 +142,7 @@ class Workers {
         RECURRA_UNROLL
         for (int k = 0; k < Unit::gate_slots; ++k) dbias[k] += steps[round].outputs[k];
       });
-      sync_block();
+      meet((turn + 1) % S.burst == 0 || turn + 1 == static_cast<unsigned>(seat_.steps));
       recurrent_.multiply_inputs(turn);
       recurrent_.await_sums(turn);
       for_each_cell([&](int round) { states_[round][0] += recurrent_.take(turn, round)[0]; });
@@ -138,7 +157,7 @@ class Workers {
 
   const typename Unit::Arguments& recurrence_;
   const Seat<S>& seat_;
-  const ResidentProduct<T, kRecurrent> recurrent_;
+  const typename ProductOf<T, kRecurrent>::Type recurrent_;
   const typename ProjectionOf<T, kRecurrent>::Type projection_;
   const Unit unit_;
   const Dock<Unit, kDock> dock_;

@@ -85,6 +85,8 @@ class ResidentProduct {
     }
   }
 
+  RECURRA_INLINE static void meet() { sync_first_warps<kWarps>(); }
+
   // Every working thread calls the next four once a turn, in this order. Where either wait is for this block alone,
   // any other barrier among all its working warps can stand in for it.
   //

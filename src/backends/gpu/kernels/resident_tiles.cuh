@@ -7,8 +7,9 @@ namespace recurra::gpu {
 
 template <class Number, ProductTiling P>
 class ResidentTiles {
+  static constexpr int kTiles = P.warp_tiles();
   static constexpr int kKept = P.kept_tiles();
-  static constexpr int kOnChip = kKept + P.shared_tiles();
+  static constexpr int kShared = P.shared_tiles();
   static constexpr int kWarpHeight = P.warp_height();
   static constexpr int kWarpDepth = P.warp_depth();
   static constexpr int kHeightWarps = P.height_warps();
@@ -25,9 +26,11 @@ class ResidentTiles {
   static constexpr int kColumnTiles = P.column_tiles();
   static constexpr int kInputPitch = P.input_pitch();
 
-  // Two independent chains of products keep a tensor core busy; more would only cost registers.
-  static constexpr int kColumnsAtOnce = least(kColumnTiles, 2);
-  static constexpr int kRowsAtOnce = least(kWarpHeight, 2 / kColumnsAtOnce);
+  // Scaled products are independent of each other anyway. Others keep a tensor core busy with two sets of sums at once.
+  static constexpr int kAtOnce = P.scaled ? 1 : 2;
+  static constexpr int kColumnsAtOnce = least(kColumnTiles, kAtOnce);
+  static constexpr int kRowsAtOnce = kWarpHeight % 2 == 0 ? kAtOnce / kColumnsAtOnce : 1;
+  static constexpr int kChains = least(kWarpDepth, kAtOnce / (kColumnsAtOnce * kRowsAtOnce));
   // The tiles along the depth that share a scale.
   static constexpr int kRun = !P.scaled ? kWarpDepth : (kWarpDepth % P.input_gates() == 0 ? P.input_gates() : 1);
 
@@ -40,23 +43,26 @@ class ResidentTiles {
         warp_(warp),
         packed_(static_cast<const Words4*>(matrix.tiles) +
                 ((matrix_row() * kMatrixDepth + matrix_column()) * 4 * kLanes + lane_index())) {
-    if constexpr (kOnChip > kKept) {
+    if constexpr (kShared > 0) {
       constexpr int offset = P.tiles_offset();
-      shared_ = reinterpret_cast<Words4*>(
-          pinned_in_shared(shared_memory() + offset + warp * (kOnChip - kKept) * kTileBytes + lane_index() * 16));
-      if (busy()) {
-        RECURRA_NO_UNROLL
-        for (int i = kKept; i < kOnChip; ++i) {
-          RECURRA_UNROLL
-          for (int f = 0; f < 4; ++f)
-            copy_16_bytes(in_shared(i, f), exists(i) ? in_global(i, f) : matrix.tiles, exists(i));
-        }
-      }
-      commit_copies();
+      shared_ = pinned_in_shared(shared_memory() + offset + warp * kShared * kTileBytes + lane_index() * 16);
     }
     RECURRA_UNROLL
-    for (int i = 0; i < kKept; ++i) kept_[i] = fetch(i);
-    if constexpr (kOnChip > kKept) await_copies<0>();
+    for (int i = 0; i < kTiles; ++i) {
+      const int row = i % kWarpHeight;
+      const int column = i / kWarpHeight;
+      const Home home = home_of(row, column);
+      if (home.kept) kept_[home.index] = fetch(row, column);
+      if (!home.shared || !busy()) continue;
+      RECURRA_UNROLL
+      for (int f = 0; f < 4; ++f) {
+        copy_16_bytes(in_shared(shared_, home.index, f), in_global(row, column, f), exists(row, column));
+      }
+    }
+    if constexpr (kShared > 0) {
+      commit_copies();
+      await_copies<0>();
+    }
   }
 
   // Where the warp's tiles lie in the block's part of the matrix. Those that fall outside it are zero.
@@ -72,10 +78,12 @@ class ResidentTiles {
   template <class Deliver>
   RECURRA_INLINE void multiply_by(const unsigned char* inputs, const unsigned char* scales, Deliver deliver) const {
     if (!busy()) return;
+    Pace pace;
     RECURRA_UNROLL
     for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
       RECURRA_UNROLL
-      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce) multiply_patch(inputs, scales, row, column, deliver);
+      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce)
+        multiply_patch(inputs, scales, pace, row, column, deliver);
     }
   }
 
@@ -84,10 +92,36 @@ class ResidentTiles {
     float of[2];
   };
 
+  // Given independent runs of tiles, the assembler starts as many as it believes it has registers for, and spills. So
+  // the addresses of each are made to depend on the sums of one a little before it.
+  class Pace {
+   public:
+    [[nodiscard]] RECURRA_INLINE unsigned zero() const { return next_; }
+
+    RECURRA_INLINE void pass(const Sums& totals, int tiles) {
+      RECURRA_UNROLL
+      for (int j = 0; j < 8; ++j) {
+        if (j % 2 < P.tiling.sequences && (tiles_ + tiles >= 2 || kWarpDepth == 1))
+          seen_ |= bits_of(totals[j / 4][j % 4]);
+      }
+      tiles_ += tiles;
+      if (tiles_ < 2) return;
+      next_ = later_;
+      later_ = zero_after(seen_);
+      seen_ = tiles_ = 0;
+    }
+
+   private:
+    unsigned next_ = 0;
+    unsigned later_ = 0;
+    unsigned seen_ = 0;
+    int tiles_ = 0;
+  };
+
   // Multiplies kRowsAtOnce rows of the warp's tiles by kColumnsAtOnce tiles of sequences.
   template <class Deliver>
-  RECURRA_INLINE void multiply_patch(const unsigned char* inputs, const unsigned char* scales, int first_row,
-                                     int first_column, Deliver deliver) const {
+  RECURRA_INLINE void multiply_patch(const unsigned char* inputs, const unsigned char* scales, Pace& pace,
+                                     int first_row, int first_column, Deliver deliver) const {
     const auto for_each_pair = [&](auto function) {
       RECURRA_UNROLL
       for (int i = 0; i < kRowsAtOnce * kColumnsAtOnce; ++i) {
@@ -100,11 +134,12 @@ class ResidentTiles {
     Sums totals[kRowsAtOnce * kColumnsAtOnce] = {};
     RECURRA_UNROLL
     for (int run = 0; run < kWarpDepth; run += kRun) {
-      Sums sums[kRowsAtOnce * kColumnsAtOnce] = {};
+      Sums sums[kAtOnce] = {};
       RECURRA_UNROLL
       for (int k = run; k < run + kRun; ++k) {
         for_each_pair([&](int i, int row, int column) {
-          accumulate(sums[i], at(row, k), read<Words4>(inputs + column * kColumns * kInputBytes, k));
+          accumulate(sums[i + k % kChains], at(row, k, pace),
+                     read<Words4>(inputs + pace.zero() + column * kColumns * kInputBytes, k));
         });
       }
       for_each_pair([&](int i, int /*row*/, int column) {
@@ -112,10 +147,12 @@ class ResidentTiles {
         if constexpr (P.scaled) down = read<Pair>(scales + column * kColumns * sizeof(float), run);
         RECURRA_UNROLL
         for (int j = 0; j < 8; ++j) {
-          const float addend = sums[i][j / 4][j % 4] * down.of[j % 2];
+          const float addend =
+              sums[i][j / 4][j % 4] * down.of[j % 2] + (kChains > 1 ? sums[kChains - 1][j / 4][j % 4] : -0.0F);
           totals[i][j / 4][j % 4] = run == 0 ? addend : totals[i][j / 4][j % 4] + addend;
         }
       });
+      if constexpr (P.scaled) pace.pass(totals[0], kRun);
     }
     for_each_pair([&](int i, int row, int column) { deliver(row, column, totals[i]); });
   }
@@ -134,48 +171,62 @@ class ResidentTiles {
     return *reinterpret_cast<const Value*>(first + within * kInputPitch);
   }
 
-  // The indices must be constants once loops are unrolled.
-  [[nodiscard]] RECURRA_INLINE Tile at(int row, int column) const {
-    const int i = column * kWarpHeight + row;
-    if (i < kKept) return kept_[i];
-    if (i >= kOnChip) return fetch(i);
-    return {{*in_shared(i, 0), *in_shared(i, 1), *in_shared(i, 2), *in_shared(i, 3)}};
+  struct Home {
+    bool kept, shared;  // or else streamed
+    int index;
+  };
+
+  // The three kinds of tile alternate evenly in the order of their use, so that reads overlap with products. The
+  // indices must be constants once loops are unrolled.
+  RECURRA_INLINE static constexpr Home home_of(int row, int column) {
+    const int use = (row / kRowsAtOnce * kWarpDepth + column) * kRowsAtOnce + row % kRowsAtOnce;
+    const int read = use * (kTiles - kKept) / kTiles;
+    if ((use + 1) * (kTiles - kKept) / kTiles == read) return {true, false, use - read};
+    constexpr int reads = greatest(1, kTiles - kKept);
+    const int streamed = read * (reads - kShared) / reads;
+    return {false, (read + 1) * (reads - kShared) / reads == streamed, read - streamed};
+  }
+
+  [[nodiscard]] RECURRA_INLINE Tile at(int row, int column, const Pace& pace) const {
+    const Home home = home_of(row, column);
+    if (home.kept) return kept_[home.index];
+    if (!home.shared) return fetch(row, column);
+    const auto fragment = [&](int f) { return *in_shared(shared_ + pace.zero(), home.index, f); };
+    return {{fragment(0), fragment(1), fragment(2), fragment(3)}};
   }
 
   // Where the warp's first tile lies in the whole matrix.
   [[nodiscard]] RECURRA_INLINE int matrix_row() const { return first_row() + (kGathers ? rank_ * kHeight : 0); }
   [[nodiscard]] RECURRA_INLINE int matrix_column() const { return first_column() + (kGathers ? 0 : rank_ * kDepth); }
 
-  [[nodiscard]] RECURRA_INLINE bool exists(int i) const {
-    const int row = i % kWarpHeight;
-    const int column = i / kWarpHeight;
+  [[nodiscard]] RECURRA_INLINE bool exists(int row, int column) const {
     return busy() && ((kHeightWarps - 1) * kWarpHeight + row < kHeight || first_row() + row < kHeight) &&
            ((kDepthWarps - 1) * kWarpDepth + column < kDepth || first_column() + column < kDepth) &&
            (!kRagged || (matrix_row() + row < kMatrixHeight && matrix_column() + column < kMatrixDepth));
   }
 
-  [[nodiscard]] RECURRA_INLINE Tile fetch(int i) const {
+  [[nodiscard]] RECURRA_INLINE Tile fetch(int row, int column) const {
     Tile tile = {};
     RECURRA_UNROLL
     for (int f = 0; f < 4; ++f) {
-      if (exists(i)) tile.fragments[f] = *in_global(i, f);
+      if (exists(row, column)) tile.fragments[f] = *in_global(row, column, f);
     }
     return tile;
   }
 
-  [[nodiscard]] RECURRA_INLINE const Words4* in_global(int i, int fragment) const {
-    return packed_ + ((i % kWarpHeight * kMatrixDepth + i / kWarpHeight) * 4 + fragment) * kLanes;
+  [[nodiscard]] RECURRA_INLINE const Words4* in_global(int row, int column, int fragment) const {
+    return packed_ + ((row * kMatrixDepth + column) * 4 + fragment) * kLanes;
   }
 
   // A lane reads only what it wrote.
-  [[nodiscard]] RECURRA_INLINE Words4* in_shared(int i, int fragment) const {
-    return shared_ + ((i - kKept) * 4 + fragment) * kLanes;
+  RECURRA_INLINE static Words4* in_shared(unsigned char* first, int index, int fragment) {
+    return reinterpret_cast<Words4*>(first) + (index * 4 + fragment) * kLanes;
   }
 
   int rank_;
   int warp_;
   const Words4* packed_;
-  Words4* shared_ = nullptr;
+  unsigned char* shared_ = nullptr;
   Tile kept_[greatest(kKept, 1)];
 };
 

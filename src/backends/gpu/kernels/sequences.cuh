@@ -50,6 +50,11 @@ struct Position {
   [[nodiscard]] RECURRA_INLINE Entry entry(unsigned char flag) const {
     return row == none ? Entry::none : (flag != 0 ? Entry::reset : Entry::carried);
   }
+  // Reads the flag now.
+  [[nodiscard]] RECURRA_INLINE Entry entry(const Sequences& sequences, bool reversed) const {
+    const int at = flag_row(sequences, reversed);
+    return entry(at == none ? 0 : sequences.resets[at]);
+  }
 };
 
 // Calls `function` with each row of the sweep that lies past the sequence's end.

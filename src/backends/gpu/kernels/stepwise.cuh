@@ -61,8 +61,7 @@ class StepwiseCell {
     if (!stepping || step < sweep.first_step || step >= sweep.end_step) return;
 
     const Position at = Position::of(sequences, sequence, length_of(sequences, sequence), step, sweep.reversed);
-    const int flag_row = at.flag_row(sequences, sweep.reversed);
-    entry = at.entry(flag_row == Position::none ? 0 : sequences.resets[flag_row]);
+    entry = at.entry(sequences, sweep.reversed);
     row_ = at.row;
     if (entry == Entry::none) return;
     Unit::for_each_input(recurrence_, at, [&](auto band, const T* start, bool exists) {

@@ -24,14 +24,16 @@ constexpr int greatest(int a, int b) { return a < b ? b : a; }
 // A team of blocks runs a tile of the batch. Each block owns some groups of units, with all their gates.
 struct Tiling {
   int hidden = 0;
-  int projection = 0;  // zero for none
-  bool saves = false;  // forward keeps values for backward
-  bool grid = false;   // the team meets in global memory, and is no cluster
-  int groups = 0;      // that a block owns
-  int sequences = 0;   // in a tile
-  int warps = 0;       // that work, beside the movers; a multiple of `groups`
-  int stages = 0;      // steps whose inputs the dock holds
-  int registers = 0;   // of a working thread, once the movers have given up theirs; zero if they do not
+  int projection = 0;   // zero for none
+  bool saves = false;   // forward keeps values for backward
+  bool grid = false;    // the team meets in global memory, and is no cluster
+  bool direct = false;  // a warp multiplies for its own sequence, without tensor cores
+  int groups = 0;       // that a block owns
+  int sequences = 0;    // in a tile
+  int warps = 0;        // that work, beside the movers; a multiple of `groups`
+  int burst = 0;        // steps between meetings with the movers
+  int stages = 0;       // bursts whose inputs the dock holds
+  int registers = 0;    // of a working thread, once the movers have given up theirs; zero if they do not
 
   // How many of its tiles a warp may keep in each place. It reads any others from the cache, at each step.
   int register_tiles = 0;
@@ -40,6 +42,7 @@ struct Tiling {
   [[nodiscard]] constexpr int hidden_groups() const { return parts_of(hidden, kLanes); }
   [[nodiscard]] constexpr int state_groups() const { return parts_of(projection > 0 ? projection : hidden, kLanes); }
   [[nodiscard]] constexpr int blocks() const { return parts_of(hidden_groups(), groups); }
+  [[nodiscard]] constexpr int burst_rows() const { return burst * sequences; }
   // A warp runs the cells of one group, for one sequence a round.
   [[nodiscard]] constexpr int sequences_a_round() const { return least(sequences, warps / groups); }
   [[nodiscard]] constexpr int rounds() const { return parts_of(sequences, sequences_a_round()); }
@@ -106,7 +109,9 @@ struct ProductTiling {
   [[nodiscard]] constexpr int input_bytes() const { return depth() * input_pitch() + kColumns * kInputBytes; }
   [[nodiscard]] constexpr int sum_pitch() const { return tiling.sequences * kSumBytes; }
   [[nodiscard]] constexpr int sum_bytes() const { return addends() * tiling.groups * output_gates() * sum_pitch(); }
-  [[nodiscard]] constexpr int set_bytes() const { return input_bytes() + sum_bytes(); }
+  [[nodiscard]] constexpr int set_bytes() const {
+    return tiling.direct ? tiling.warps * input_gates() * kLanes * 4 : input_bytes() + sum_bytes();
+  }
   [[nodiscard]] constexpr int sets_offset() const { return shared_offset + 16; }
   [[nodiscard]] constexpr int tiles_offset() const { return sets_offset() + sets() * set_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return tiles_offset() + busy_warps() * shared_tiles() * kTileBytes; }
@@ -138,28 +143,28 @@ struct ProductTiling {
   }
 };
 
-// The start of shared memory: each cell's inputs for the next few steps, and its outputs of the last two.
+// The start of shared memory: each cell's inputs for the next few bursts, and its outputs of the last two.
 struct DockTiling {
   Tiling tiling;
   int element_bytes;
   int inputs;  // values a cell
   int outputs;
 
-  // Inputs and outputs are [stage][sequence][slot][unit]. Reset flags and entries are a word for each
-  // [stage][sequence].
+  // Inputs and outputs are [stage][row][slot][unit], where the rows of a stage are [step][sequence]. Reset flags and
+  // entries are a word for each [stage][row].
   [[nodiscard]] constexpr int slot_bytes() const { return tiling.groups * kLanes * element_bytes; }
   [[nodiscard]] constexpr int inputs_offset() const { return 0; }
   [[nodiscard]] constexpr int outputs_offset() const {
-    return tiling.stages * tiling.sequences * inputs * slot_bytes();
+    return tiling.stages * tiling.burst_rows() * inputs * slot_bytes();
   }
   [[nodiscard]] constexpr int flags_offset() const {
-    return outputs_offset() + 2 * tiling.sequences * outputs * slot_bytes();
+    return outputs_offset() + 2 * tiling.burst_rows() * outputs * slot_bytes();
   }
   [[nodiscard]] constexpr int entries_offset() const { return flags_offset() + word_bytes(); }
   [[nodiscard]] constexpr int shared_end() const { return entries_offset() + word_bytes(); }
 
  private:
-  [[nodiscard]] constexpr int word_bytes() const { return parts_of(tiling.stages * tiling.sequences, 4) * 16; }
+  [[nodiscard]] constexpr int word_bytes() const { return parts_of(tiling.stages * tiling.burst_rows(), 4) * 16; }
 };
 
 // The slots are those of ForwardUnit and BackwardUnit.

@@ -160,6 +160,7 @@ inline unsigned char* pinned_in_shared(unsigned char* pointer) {
   sync_warp();
   return pointer;
 }
+inline unsigned zero_after(unsigned /*value*/) { return 0; }
 inline bool any_lane(bool value) {
   unsigned any = value ? 1 : 0;
   emulator::across_warp<unsigned, emulator::share_largest>(any);
