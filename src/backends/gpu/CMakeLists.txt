@@ -7,9 +7,11 @@ add_library(recurra_gpu STATIC
   disk_cache.cpp
   forward_pass.cpp
   gpu.cpp
+  input_product.cpp
   kernel_cache.cpp
   kernel_sources.cpp
   layer_pass.cpp
+  padding.cpp
   planner.cpp
   resident_cost.cpp
   resident_room.cpp

@@ -6,7 +6,7 @@ namespace recurra::gpu {
 
 BackwardPass::BackwardPass(Runtime& runtime, const Problem& problem, Index layer,
                            const Sweeper<Pass::backward>& sweeper)
-    : LayerPass(runtime, problem, layer, sweeper.scratch_bytes()),
+    : LayerPass(runtime, problem, layer),
       sweeper_(sweeper),
       // Where every sequence has every step and no reset, the h that entered a step is simply y, a step earlier.
       keeps_previous_h_(problem.resets || problem.batch_kind == BatchKind::padded ||
@@ -19,19 +19,17 @@ BackwardPass::BackwardPass(Runtime& runtime, const Problem& problem, Index layer
       dsummed_(plan_recurrent(cell_.summed)),
       dunsummed_(plan_recurrent(cell_.gates - cell_.summed)),
       dprojection_(runtime, problem, problem.projection, problem.hidden,
-                   {problem.rows, gradients_.stride(), saved_.stride()}, {}) {
+                   {problem.rows, gradients_.stride(), saved_.stride()}, {}),
+      dx_(runtime, problem, Pass::backward, problem.rows, input_width_, gradients_.stride()) {
   if (problem.bias) sum_bias_ = &load_kernel(runtime, bias_source(problem.type));
   // The padding of a later layer's input is the zeros that the layer before it wrote.
   if (problem.batch_kind == BatchKind::padded && layer == 0 && input_width_ > 0) {
     clear_padding_ = &load_kernel(runtime, clear_padding_source(problem.type));
     cleared_input_ = scratch_.take(problem.rows * input_width_ * size_of(problem.type));
   }
-  Products products(runtime, problem);
-  dx_ = products.plan(
-      {problem.rows, input_width_, gate_width_, as_stored(gradients_.stride()), as_stored(input_width_), input_width_});
-  workspace_ =
-      scratch_.take(std::max({products.workspace_bytes(), dinput_.workspace_bytes(), dsummed_.workspace_bytes(),
-                              dunsummed_.workspace_bytes(), dprojection_.workspace_bytes()}));
+  workspace_ = scratch_.take(
+      std::max({sweeper.scratch_bytes(), dx_.workspace_bytes(), dinput_.workspace_bytes(), dsummed_.workspace_bytes(),
+                dunsummed_.workspace_bytes(), dprojection_.workspace_bytes()}));
 }
 
 RowSum BackwardPass::plan_recurrent(int gates) const {
@@ -64,17 +62,16 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
   for (int direction = 0; direction < problem_.directions(); ++direction) {
     recurrence.dbias[direction] = static_cast<double*>(bias_parts_.at(call.scratch, direction));
   }
-  sweeper_.run(recurrence, inputs.weights, call.scratch, call.stream);
+  void* workspace = advance(call.scratch, workspace_);
+  sweeper_.run(recurrence, inputs.weights, workspace, call.stream);
 
   const bool reads_input = std::ranges::any_of(gradients.weights, [](const auto& out) { return out.input != nullptr; });
   const void* x = reads_input ? finite_input(call, inputs) : nullptr;
-  void* workspace = advance(call.scratch, workspace_);
+
   for (int direction = 0; direction < problem_.directions(); ++direction) {
     const void* dgates = gradients_.at(call.scratch, direction);
     const WeightGradients& out = gradients.weights[direction];
-    if (dx_ && gradients.dx != nullptr) {
-      dx_->run(dgates, inputs.weights[direction].input, gradients.dx, direction > 0, workspace, call.stream);
-    }
+    dx_.make_dx(dgates, inputs.weights[direction].input, gradients.dx, direction > 0, workspace, call.stream);
     dinput_.run({dgates, x}, {}, out.input, workspace, call.stream);
     sum_recurrent(call, recurrence, direction, out.recurrent);
     dprojection_.run({gradients_.at(call.scratch, direction, slot_width_),

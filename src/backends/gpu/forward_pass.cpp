@@ -18,16 +18,13 @@ Index window_rows(const Problem& problem, Index gate_width, Index window_bytes) 
 }  // namespace
 
 ForwardPass::ForwardPass(Runtime& runtime, const Problem& problem, Index layer, const Sweeper<Pass::forward>& sweeper)
-    : LayerPass(runtime, problem, layer, sweeper.scratch_bytes()),
+    : LayerPass(runtime, problem, layer),
       sweeper_(sweeper),
       window_rows_(window_rows(problem, gate_width_, runtime.properties().window_bytes)),
       gates_(problem.training ? saved_
-                              : Region(scratch_, problem.directions(), window_rows_, gate_width_, problem.type)) {
-  Products products(runtime, problem);
-  input_terms_ = products.plan(
-      {window_rows_, gate_width_, input_width_, as_stored(input_width_), transposed(input_width_), gates_.stride()});
-  workspace_ = scratch_.take(products.workspace_bytes());
-}
+                              : Region(scratch_, problem.directions(), window_rows_, gate_width_, problem.type)),
+      input_terms_(runtime, problem, Pass::forward, window_rows_, input_width_, gates_.stride()),
+      workspace_(scratch_.take(std::max(input_terms_.workspace_bytes(), sweeper.scratch_bytes()))) {}
 
 // Moves to the most steps that follow the sweep's in its direction and fit in a window.
 void ForwardPass::next_window(Sweep& sweep, const Batch& batch) const {
@@ -64,17 +61,12 @@ void ForwardPass::run(const Call& call, const Inputs& inputs, const Outputs& out
 
       const Index first_row = std::min(inputs.batch->offset(sweep.first_step), problem_.rows - window_rows_);
       void* window = gates.data[direction];
-      if (input_terms_) {
-        input_terms_->run(advance(inputs.x, first_row * input_width_ * size_of(problem_.type)),
-                          inputs.weights[direction].input, window, false, advance(call.scratch, workspace_),
-                          call.stream);
-      } else {
-        runtime_.zero(window, window_rows_ * gates.pitch, call.stream);
-      }
+      input_terms_.make_terms(advance(inputs.x, first_row * input_width_ * size_of(problem_.type)),
+                              inputs.weights[direction].input, window, advance(call.scratch, workspace_), call.stream);
       // Kernels index by the rows of the whole batch.
       recurrence.gates.data[direction] = advance(window, -first_row * gates.pitch);
     }
-    sweeper_.run(recurrence, inputs.weights, call.scratch, call.stream);
+    sweeper_.run(recurrence, inputs.weights, advance(call.scratch, workspace_), call.stream);
     recurrence.resumes = true;
   } while (!recurrence.concludes);
 }

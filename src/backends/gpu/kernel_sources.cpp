@@ -1,5 +1,7 @@
 #include "backends/gpu/kernel_sources.hpp"
 
+#include "backends/gpu/padding.hpp"
+
 namespace recurra::gpu {
 namespace {
 
@@ -53,6 +55,10 @@ KernelSource add_parts_source(DataType type) {
   return source("plain", "add_parts", text("AddParts<", device_type(type), ">"));
 }
 
+KernelSource copy_rows_source(DataType type) {
+  return source("plain", "copy_rows", text("CopyRows<", device_type(type), ">"));
+}
+
 KernelSource dropout_source(DataType type) {
   return source("plain", "dropout", text("Dropout<", device_type(type), ">"));
 }
@@ -68,6 +74,10 @@ std::vector<KernelSource> sources_of(const Choice& choice, const Problem& proble
                                                           : recurrence_source(choice, problem, pass)};
   if (choice.strategy != Strategy::stepwise && !choice.tiling.direct) sources.push_back(pack_source(problem.type));
   if (problem.batch_kind != BatchKind::dense) sources.push_back(table_source());
+  if (Padding::pays(problem.type, problem.rows, problem.input) ||
+      Padding::pays(problem.type, problem.rows, problem.state_width())) {
+    sources.push_back(copy_rows_source(problem.type));
+  }
   if (problem.drops()) sources.push_back(dropout_source(problem.type));
   if (pass == Pass::backward) {
     sources.push_back(add_parts_source(problem.type));

@@ -12,6 +12,7 @@ KernelSource single_step_source(const Problem& problem);
 KernelSource pack_source(DataType type);
 KernelSource bias_source(DataType type);
 KernelSource add_parts_source(DataType type);
+KernelSource copy_rows_source(DataType type);
 KernelSource dropout_source(DataType type);
 KernelSource clear_padding_source(DataType type);
 KernelSource table_source();

@@ -4,7 +4,7 @@
 
 namespace recurra::gpu {
 
-LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer, Index sweeper_bytes)
+LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer)
     : runtime_(runtime),
       problem_(problem),
       cell_(counts_of(problem.cell)),
@@ -14,7 +14,7 @@ LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer, Inde
     const Index blocks = cell_.saved + (problem.projection > 0 ? 1 : 0);
     saved_ = Region(reserve_, problem.directions(), problem.rows, blocks * problem.hidden, problem.type);
   }
-  scratch_.take(sweeper_bytes);
+
   for (int state = 0; state < cell_.states; ++state) {
     carried_.at(state) =
         Region(scratch_, problem.directions(), problem.batch, state == 0 ? problem.state_width() : problem.hidden,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/backend.hpp"
+#include "backends/gpu/input_product.hpp"
 #include "backends/gpu/row_sum.hpp"
 #include "backends/gpu/sweeper.hpp"
 
@@ -14,7 +15,7 @@ class LayerPass {
   [[nodiscard]] Index reserve_bytes() const { return reserve_.size(); }
 
  protected:
-  LayerPass(Runtime& runtime, const Problem& problem, Index layer, Index sweeper_bytes);
+  LayerPass(Runtime& runtime, const Problem& problem, Index layer);
 
   // Sets up one launch over all steps. The states are h and c, or their gradients, for all directions.
   void describe(Recurrence& recurrence, const Call& call, const Inputs& inputs, std::array<const void*, 2> initial,
@@ -30,7 +31,7 @@ class LayerPass {
   Index gate_width_;
   Arena reserve_;
   Region saved_;
-  Arena scratch_;  // begins with the sweeper's
+  Arena scratch_;
 
  private:
   std::array<Region, 2> carried_;
@@ -47,8 +48,8 @@ class ForwardPass : public LayerPass {
   const Sweeper<Pass::forward>& sweeper_;
   Index window_rows_;  // whose input terms exist at once
   Region gates_;       // in the reserve when training, else in the scratch
-  std::shared_ptr<const Product> input_terms_;
-  Index workspace_ = 0;
+  InputProduct input_terms_;
+  Index workspace_;  // the products' and the sweeper's, in turn
 };
 
 class BackwardPass : public LayerPass {
@@ -68,11 +69,11 @@ class BackwardPass : public LayerPass {
   Region gradients_;
   Region bias_parts_;
   RowSum dinput_, dsummed_, dunsummed_, dprojection_;
-  std::shared_ptr<const Product> dx_;
+  InputProduct dx_;
   const Kernel* sum_bias_ = nullptr;
   const Kernel* clear_padding_ = nullptr;
   Index cleared_input_ = 0;
-  Index workspace_ = 0;
+  Index workspace_ = 0;  // the sweeper's, and then the products'
 };
 
 }  // namespace recurra::gpu

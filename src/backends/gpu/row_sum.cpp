@@ -5,7 +5,8 @@
 namespace recurra::gpu {
 namespace {
 
-Index count_runs(Index rows, Index height, Index width, DataType type, int multiprocessors) {
+// For each of the pieces.
+Index count_runs(Index rows, Index pieces, Index height, Index width, DataType type, int multiprocessors) {
   constexpr Index library_tile = 128;
   constexpr Index shortest = 256;
   constexpr Index most = 256;
@@ -13,8 +14,9 @@ Index count_runs(Index rows, Index height, Index width, DataType type, int multi
   constexpr Index cached = 2500;
   const Index tiles = divide_up(height, library_tile) * divide_up(width, library_tile);
   const Index wanted = std::max(2 * Index{multiprocessors} / tiles, size_of(type) > 2 ? rows / cached : 0);
-  // The parts take at most an eighth of the memory of the gradients that they are made from.
-  const Index affordable = rows * size_of(type) / (8 * width * size_of(accumulator_of(type)));
+  // The parts take an eighth of the memory of the gradients that they are made from, or a few megabytes.
+  const Index bytes = std::max(pieces * rows * height * size_of(type) / 8, Index{24} << 20);
+  const Index affordable = bytes / (height * width * size_of(accumulator_of(type)));
   const Index limit = std::max<Index>(1, std::min({wanted, affordable, rows / shortest, most}));
   // A divisor saves a product.
   for (Index runs = limit; 3 * runs >= 2 * limit; --runs) {
@@ -27,50 +29,64 @@ Index count_runs(Index rows, Index height, Index width, DataType type, int multi
 
 RowSum::RowSum(Runtime& runtime, const Problem& problem, Index height, Index width, Term main, Term extra)
     : runtime_(runtime),
-      elements_(height * width),
+      padding_(runtime, problem, main.rows, width),
+      main_(main),
+      height_(height),
+      width_(width),
       element_bytes_(size_of(problem.type)),
-      part_bytes_(round_up(elements_ * size_of(accumulator_of(problem.type)), 16)) {
-  if (elements_ == 0) return;
-  runs_ = count_runs(main.rows, height, width, problem.type, runtime.properties().multiprocessors);
-  const Index length = main.rows / runs_;
-  left_tail_ = runs_ * length * main.left_stride * element_bytes_;
-  right_tail_ = runs_ * length * main.right_stride * element_bytes_;
+      part_bytes_(round_up(height * padding_.width() * size_of(accumulator_of(problem.type)), 16)) {
+  if (height == 0 || width == 0) return;
+  const Index pieces = padding_.pieces();
+  runs_ = count_runs(main.rows / pieces, pieces, height, width, problem.type, runtime.properties().multiprocessors);
+  piece_rows_ = main.rows / pieces / runs_ * runs_;
+  const bool has_parts = runs_ > 1 || padding_.copies();
 
   Products products(runtime, problem);
-  const auto plan = [&](const Term& term, Index rows, Index count) {
-    ProductShape shape = {height, width, rows, transposed(term.left_stride), as_stored(term.right_stride), width};
+  const auto plan = [&](const Term& term, Index columns, Index count) {
+    ProductShape shape = {
+        height, columns, term.rows, transposed(term.left_stride), as_stored(term.right_stride), padding_.width()};
     if (count > 1) {
-      shape.repeats = {count, rows * term.left_stride, rows * term.right_stride,
+      shape.repeats = {count, term.rows * term.left_stride, term.rows * term.right_stride,
                        part_bytes_ / size_of(accumulator_of(problem.type))};
     }
-    return products.plan(shape, runs_ > 1);
+    return products.plan(shape, has_parts);
   };
-  body_ = plan(main, length, runs_);
-  tail_ = plan(main, main.rows % runs_, 1);
-  extra_ = plan(extra, extra.rows, 1);
-  if (runs_ > 1) {
+  body_ = plan({piece_rows_ / runs_, main.left_stride, padding_.copies() ? padding_.width() : main.right_stride},
+               padding_.width(), runs_);
+  tail_ = plan({main.rows - pieces * piece_rows_, main.left_stride, main.right_stride}, width, 1);
+  extra_ = plan(extra, width, 1);
+  if (has_parts) {
     add_parts_ = &load_kernel(runtime, add_parts_source(problem.type));
     arena_.take(runs_ * part_bytes_);
   }
+  if (padding_.copies()) padded_piece_ = arena_.take(piece_rows_ * padding_.width() * element_bytes_);
   library_workspace_ = arena_.take(products.workspace_bytes());
 }
 
 void RowSum::run(Operands main, Operands extra, void* result, void* workspace, void* stream) const {
-  if (result == nullptr || elements_ == 0) return;
+  const Index elements = height_ * width_;
+  if (result == nullptr || elements == 0) return;
   void* first_part = add_parts_ != nullptr ? workspace : result;
   void* library = advance(workspace, library_workspace_);
-  if (body_) {
-    body_->run(main.left, main.right, first_part, false, library, stream);
-  } else {
-    runtime_.zero(result, elements_ * element_bytes_, stream);
+  if (!body_) runtime_.zero(result, elements * element_bytes_, stream);
+  for (Index piece = 0; body_ && piece < padding_.pieces(); ++piece) {
+    void* copy = advance(workspace, padded_piece_);
+    if (padding_.copies()) padding_.pad(main.right, main_.right_stride, copy, piece_rows_, stream);
+    body_->run(main.left, padding_.copies() ? copy : main.right, first_part, piece > 0, library, stream);
+    main = {advance(main.left, piece_rows_ * main_.left_stride * element_bytes_),
+            advance(main.right, piece_rows_ * main_.right_stride * element_bytes_)};
   }
-  if (tail_)
-    tail_->run(advance(main.left, left_tail_), advance(main.right, right_tail_), first_part, true, library, stream);
+  if (tail_) tail_->run(main.left, main.right, first_part, true, library, stream);
   if (extra_ && extra.right != nullptr) extra_->run(extra.left, extra.right, first_part, true, library, stream);
-  if (add_parts_ != nullptr) {
-    const AddPartsArguments arguments = {first_part, result, elements_, part_bytes_, static_cast<int>(runs_)};
-    add_parts_->launch(plain_shape(elements_), &arguments, stream);
-  }
+  if (add_parts_ == nullptr) return;
+  const AddPartsArguments arguments = {first_part,
+                                       result,
+                                       elements,
+                                       static_cast<int>(width_),
+                                       static_cast<int>(padding_.width()),
+                                       part_bytes_,
+                                       static_cast<int>(runs_)};
+  add_parts_->launch(plain_shape(elements), &arguments, stream);
 }
 
 }  // namespace recurra::gpu

@@ -1,7 +1,7 @@
 // A weight's gradient: the sum, over very many rows, of the outer products of two matrices' rows.
 #pragma once
 
-#include "backends/gpu/launching.hpp"
+#include "backends/gpu/padding.hpp"
 
 namespace recurra::gpu {
 
@@ -30,15 +30,18 @@ class RowSum {
 
  private:
   const Runtime& runtime_;
-  Index elements_;
+  Padding padding_;  // of the right side
+  Term main_;
+  Index height_;
+  Index width_;
   Index element_bytes_;
   Index part_bytes_;
   Index runs_ = 0;
-  Index left_tail_ = 0;  // offsets of the rows that the runs leave over
-  Index right_tail_ = 0;
+  Index piece_rows_ = 0;  // of all runs together
   std::shared_ptr<const Product> body_, tail_, extra_;
   const Kernel* add_parts_ = nullptr;  // null if the products go straight into the result
-  Arena arena_;                        // the parts, then the library's workspace
+  Arena arena_;                        // the parts, then the rest
+  Index padded_piece_ = 0;
   Index library_workspace_ = 0;
 };
 

@@ -5,7 +5,7 @@
 namespace recurra::gpu {
 
 SingleStepPass::SingleStepPass(Runtime& runtime, const Problem& problem, Index layer)
-    : LayerPass(runtime, problem, layer, 0),
+    : LayerPass(runtime, problem, layer),
       kernel_(load_kernel(runtime, single_step_source(problem))),
       shape_{.blocks =
                  narrow<unsigned>(problem.hidden * divide_up(problem.batch, kSingleStepSequences), "the grid's size"),

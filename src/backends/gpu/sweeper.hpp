@@ -22,7 +22,7 @@ class Sweeper {
   // The rows of BackwardRecurrence::dbias.
   [[nodiscard]] virtual Index bias_parts() const = 0;
 
-  // `weights` are a layer's, by direction. The scratch is kept from a launch to the one that resumes it.
+  // `weights` are a layer's, by direction.
   virtual void run(const Arguments& recurrence, std::span<const Weights> weights, void* scratch,
                    void* stream) const = 0;
 };

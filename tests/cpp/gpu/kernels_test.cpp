@@ -116,6 +116,19 @@ TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
   }
 }
 
+TEST(Kernels, PadRowsOfAnOddWidthForTheLibraryInPieces) {
+  for (const int device : {emulator::kHopper, emulator::kSecondHopper}) {
+    for (const Case& shape :
+         {Case{"", "stepwise", gru, bfloat16, 51, 0, 0}, Case{"", "stepwise", lstm, float32, 53, 49, 0}}) {
+      Problem problem = problem_of(shape, device);
+      problem.input = 59;
+      const emulator::Recording recording;
+      EXPECT_TRUE(agrees(problem, Batch::dense(7, 79)));
+      EXPECT_GE(std::ranges::count(recording.work(), "recurra_copy_rows", &emulator::Work::name), 12);
+    }
+  }
+}
+
 TEST(Kernels, TakeTheGradientOfASingleStepFromTheInitialStateAlone) {
   for (const bool given : {false, true})
     EXPECT_TRUE(agrees(problem_of(kBlock), Batch::dense(1, 4), {.initial_state = given}));

@@ -134,8 +134,21 @@ struct AddPartsArguments {
   const void* parts;  // in the accumulators' type
   void* sum;
   long long elements;
+  int width;   // of the sum
+  int stride;  // of a part, in elements
   long long part_bytes;
   int count;
+};
+
+// Writes contiguous rows of `out_width`. Past `width` they are zero.
+struct CopyRowsArguments {
+  const void* in;
+  void* out;
+  long long rows;
+  int in_stride;
+  int width;
+  int out_width;
+  bool accumulate;
 };
 
 struct DropoutArguments {

@@ -69,6 +69,35 @@ struct ClearPadding {
   }
 };
 
+// A warp takes a row.
+template <class T>
+struct CopyRows {
+  using Arguments = CopyRowsArguments;
+  static constexpr int threads = kPlainThreads;
+  static constexpr int at_once = 8;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    for_each_item(32 * arguments.rows, [&](long long item) {
+      const T* in = static_cast<const T*>(arguments.in) + item / 32 * arguments.in_stride;
+      T* out = static_cast<T*>(arguments.out) + item / 32 * arguments.out_width;
+      for (int first = lane_index(); first < arguments.out_width; first += 32 * at_once) {
+        T values[at_once] = {};
+        RECURRA_UNROLL
+        for (int i = 0; i < at_once; ++i) {
+          const int column = first + 32 * i;
+          if (column < arguments.width) values[i] = in[column];
+          if (column < arguments.width && arguments.accumulate)
+            values[i] = rounded<T>(widen(values[i]) + widen(out[column]));
+        }
+        RECURRA_UNROLL
+        for (int i = 0; i < at_once; ++i) {
+          if (first + 32 * i < arguments.out_width) out[first + 32 * i] = values[i];
+        }
+      }
+    });
+  }
+};
+
 template <class T>
 struct AddParts {
   using Arguments = AddPartsArguments;
@@ -77,7 +106,9 @@ struct AddParts {
   RECURRA_INLINE static void run(const Arguments& arguments) {
     for_each_item(arguments.elements, [&](long long i) {
       const long long stride = arguments.part_bytes / sizeof(Wide<T>);
-      const Wide<T>* first = static_cast<const Wide<T>*>(arguments.parts) + i;
+      const Wide<T>* first =
+          static_cast<const Wide<T>*>(arguments.parts) +
+          (arguments.stride == arguments.width ? i : i / arguments.width * arguments.stride + i % arguments.width);
       Wide<T> sum = 0;
       // Eight loads are in flight at once.
       for (int part = 0; part < arguments.count; part += 8) {
