@@ -9,8 +9,6 @@ constexpr int kQuarterRegisters = 16384 / kLanes;
 // Loops over a warp's tiles are unrolled, so this bounds the time of a compilation.
 constexpr int kMostWarpTiles = 64;
 constexpr int kMostStages = 4;
-// For a tile that is read at each step.
-constexpr int kReadRegisters = 8;
 
 // Steps of few cells are shorter than the movers' own overhead, so they move several at once.
 int burst_of(const Tiling& tiling) {
@@ -67,8 +65,10 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   const int free_registers = (tiling.registers > 0 ? tiling.registers : registers_at_launch(tiling.warps)) -
                              working_registers(tiling, problem, pass);
   if (free_registers < 0) return {};
-  tiling.register_tiles =
-      tiles * kTileRegisters <= free_registers ? tiles : std::max(0, free_registers - kReadRegisters) / kTileRegisters;
+  const int room = free_registers / kTileRegisters;
+  // A tile that is read at each step needs a place to land, and two warps a quarter to hide the read.
+  if (tiles > room && tiling.warps < 2 * kQuarters) return {};
+  tiling.register_tiles = tiles <= room ? tiles : std::max(0, room - 1);
   tiling.shared_tiles = tiles - tiling.register_tiles;
   for (; tiling.stages >= 2; --tiling.stages) {
     if (products().back().shared_end() <= hardware.properties.shared_bytes) return tiling;
