@@ -18,7 +18,8 @@ BUILD_NEEDS := 'cmake>=3.24' 'nanobind>=2.4'
 RUN_NEEDS := $(BUILD_NEEDS) 'torch>=2.10' numpy rich
 MODEL_NEEDS := safetensors onnx onnxruntime
 BENCH_NEEDS := $(RUN_NEEDS) matplotlib
-TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad
+TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis \
+  --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad onnxscript torchaudio transformers lightning
 LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) ruff mypy
 
 NEEDS = $(BUILD_NEEDS)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 from recurra._backend import backend
 
-__all__ = ["Model", "accelerate", "backend", "explain", "nn", "restore"]
+__all__ = ["Model", "accelerate", "backend", "explain", "install", "nn", "restore", "uninstall"]
 
 if TYPE_CHECKING:
     from recurra import nn
     from recurra.model import Model
     from recurra.nn._convert import accelerate, restore
     from recurra.nn._explain import explain
+    from recurra.nn._install import install, uninstall
 else:
     # These need PyTorch or the engine, so they are imported at first use.
     _HOMES = {
@@ -19,6 +20,8 @@ else:
         "accelerate": "recurra.nn._convert",
         "restore": "recurra.nn._convert",
         "explain": "recurra.nn._explain",
+        "install": "recurra.nn._install",
+        "uninstall": "recurra.nn._install",
     }
 
     def __getattr__(name: str) -> object:

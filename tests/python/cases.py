@@ -94,6 +94,27 @@ def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
+def passes_of(engine_calls):
+    """The names of the passes so far, which are then forgotten."""
+    names = [name for name, _ in engine_calls]
+    engine_calls.clear()
+    return names
+
+
+class Network(torch.nn.Module):
+    """A convolution, a recurrent layer and a linear one. It takes [B, T, 4], and passes keywords on."""
+
+    def __init__(self, cell="lstm", nn=recurra.nn, **options):
+        super().__init__()
+        self.before = torch.nn.Conv1d(4, 13, 3, padding=1)
+        self.layer = make_layer(cell, 13, HIDDEN, nn=nn, batch_first=True, **options)
+        self.after = torch.nn.Linear((self.layer.proj_size or HIDDEN) * (1 + self.layer.bidirectional), 5)
+
+    def forward(self, x, hx=None, **keywords):
+        y, *others = self.layer(self.before(x.transpose(1, 2)).transpose(1, 2).tanh(), hx, **keywords)
+        return self.after(y), *flatten(others)
+
+
 every_cell = pytest.mark.parametrize("cell", CELLS)
 
 

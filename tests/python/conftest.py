@@ -5,6 +5,7 @@ import torch
 
 import recurra
 from recurra import _core
+from recurra.nn import _engine
 
 # A kernel that would wait for ever traps instead.
 os.environ.setdefault("RECURRA_KERNEL_DEADLINE", "1")
@@ -34,6 +35,30 @@ def _seeded():
 def device(request):
     """Each device, with the kernels that Recurra chooses."""
     return request.param
+
+
+@pytest.fixture
+def installed():
+    recurra.install()
+    yield
+    recurra.uninstall()
+
+
+@pytest.fixture
+def engine_calls(monkeypatch):
+    """The passes that reach the engine, by name, with their settings. PyTorch's own kernels would leave it empty."""
+    calls = []
+
+    def watch(name, run):
+        def watched(call, *arguments):
+            calls.append((name, call.settings))
+            return run(call, *arguments)
+
+        monkeypatch.setattr(_engine, name, watched)
+
+    watch("forward", _engine.forward)
+    watch("backward", _engine.backward)
+    return calls
 
 
 def _force(name):

@@ -77,7 +77,7 @@ def test_explain_names_the_kernel_of_every_layer_and_pass(target, training):
     with torch.set_grad_enabled(training):
         choices = recurra.explain(layer, x)
     assert [(choice.layer, choice.pass_, choice.kernel) for choice in choices] == [
-        (index, pass_, forced.get()) for index in (0, 1) for pass_ in ("forward", "backward")
+        (index, pass_, forced.get()) for index in (0, 1) for pass_ in ("forward", "backward")[: 1 + training]
     ]
     lines = str(choices).splitlines()
     assert lines[0].split() == ["layer", "pass", "kernel", "reason"]

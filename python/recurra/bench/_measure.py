@@ -74,8 +74,9 @@ class _Pass:
             result.torch.why_no_graph = f"in its replay, {fault}"
 
     def _kernels(self, ours: Contender) -> list[str]:
-        choices = recurra.explain(ours.layer.train(self.training), ours.input)
-        return list(dict.fromkeys(choice.kernel for choice in choices if self.training or choice.pass_ == "forward"))
+        with torch.set_grad_enabled(self.training):
+            choices = recurra.explain(ours.layer.train(self.training), ours.input)
+        return list(dict.fromkeys(choice.kernel for choice in choices))
 
     def _errors(self, contender: Contender) -> Errors:
         results = contender.prepare(self.training)()

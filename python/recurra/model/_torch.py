@@ -6,7 +6,7 @@ import torch
 
 import recurra.nn
 from recurra.model._layers import Array, Layers, as_weights
-from recurra.nn._arguments import options_of
+from recurra.nn._layers import options_of
 
 _KINDS = (torch.nn.RNNBase, torch.nn.LSTMCell, torch.nn.GRUCell, torch.nn.RNNCell)
 

@@ -1,75 +1,50 @@
-"""From a layer and its arguments to a checked call. The engine takes addresses, so every shape is checked here."""
+"""From a layer's arguments to a checked call. The engine takes addresses, so every shape is checked here."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra import _core
-from recurra._backend import forced
-from recurra.nn._call import Call, Settings
+from recurra.nn._call import FIRST_WEIGHT, GATES, Ambient, Call, Operands, Settings, Stack
 from recurra.nn._engine import DATA_TYPES
 
-_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
-_GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
-# Set on a converted layer whose `reverse` or `cell_clip` is its user's own attribute, with a meaning of its own.
-FOREIGN_OPTIONS = "_recurra_foreign_options"
+Shapes = dict[str, tuple[int, ...]]
 
 
-def options_of(layer: torch.nn.RNNBase) -> tuple[bool, float | None]:
-    """Return `reverse` and `cell_clip`."""
-    attributes = layer.__dict__
-    if FOREIGN_OPTIONS in attributes:
-        return False, None
-    return attributes.get("reverse", False), attributes.get("cell_clip")
-
-
-def direction_of(bidirectional: bool, reverse: bool) -> str:
-    if bidirectional and reverse:
-        raise ValueError("reverse=True is for one-way layers, and this one has bidirectional=True; drop one of them")
-    return "both" if bidirectional else "reverse" if reverse else "forward"
-
-
-def _settings_of(layer: torch.nn.RNNBase, x: Tensor, resets: bool) -> Settings:
-    reverse, cell_clip = options_of(layer)
-    on_gpu = x.is_cuda
-    if not (on_gpu or x.is_cpu or x.is_meta):
-        raise NotImplementedError(f"input is on {x.device}; Recurra runs on cpu and cuda devices")
-    return Settings(
-        _CELLS[layer.mode],
-        layer.input_size,
-        layer.hidden_size,
-        layer.proj_size,
-        layer.num_layers,
-        direction_of(layer.bidirectional, reverse),
-        layer.bias,
-        layer.dropout if layer.training and layer.num_layers > 1 else 0.0,
-        cell_clip,
-        resets,
-        on_gpu and x.dtype is torch.float32 and torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32",
-        1 if on_gpu else torch.get_num_threads(),
-        forced.get(),
-    )
+def _weight_shapes(settings: Settings) -> Shapes:
+    rows = GATES[settings.cell] * settings.hidden
+    shapes: Shapes = {}
+    for layer in range(settings.layers):
+        width = settings.directions * settings.state_width if layer else settings.input
+        group: Shapes = {"weight_ih": (rows, width), "weight_hh": (rows, settings.state_width)}
+        if settings.bias:
+            group |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if settings.projection:
+            group |= {"weight_hr": (settings.projection, settings.hidden)}
+        for suffix in ("", "_reverse")[: settings.directions]:
+            shapes |= {f"{kind}_l{layer}{suffix}": shape for kind, shape in group.items()}
+    return shapes
 
 
 @functools.lru_cache(maxsize=256)
-def _weight_shapes(settings: Settings) -> list[tuple[int, ...]]:
-    rows = _GATES[settings.cell] * settings.hidden
-    shapes: list[tuple[int, ...]] = []
-    for layer in range(settings.layers):
-        width = settings.directions * settings.state_width if layer else settings.input
-        group: list[tuple[int, ...]] = [(rows, width), (rows, settings.state_width)]
-        if settings.bias:
-            group += [(rows,), (rows,)]
-        if settings.projection:
-            group += [(settings.projection, settings.hidden)]
-        shapes += group * settings.directions
-    return shapes
+def _describe(
+    stack: Stack, resets: bool, cell_states: bool, ambient: Ambient, dtype: torch.dtype, device: torch.device
+) -> tuple[Call, list[tuple[int, ...]], torch.dtype | None]:
+    """The call, the shapes of its weights, and their type, which is None if the engine lacks it."""
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise NotImplementedError(f"input is on {device}; Recurra runs on cpu and cuda devices")
+    tf32, threads, backend = ambient
+    on_gpu = device.type == "cuda"
+    settings = Settings(*stack, resets, tf32 and on_gpu and dtype is torch.float32, 1 if on_gpu else threads, backend)
+    shapes = list(_weight_shapes(settings).values())
+    return Call(settings, None, cell_states), shapes, dtype if dtype in DATA_TYPES else None
 
 
 def _require_tensor(name: str, value: object) -> None:
@@ -82,17 +57,31 @@ def _require_device(name: str, tensor: Tensor, x: Tensor) -> None:
         raise RuntimeError(f"{name} is on {tensor.device} and input is on {x.device}; move them to the same device")
 
 
-def _refuse(name: str, tensor: Any, shape: tuple[int, ...], x: Tensor, layer: torch.nn.RNNBase) -> None:
-    """Say what is wrong with a weight or a state."""
+def _require(name: str, tensor: Any, shape: tuple[int, ...], x: Tensor, settings: Settings) -> None:
+    """Say what is wrong with a weight or a state, if anything."""
     _require_tensor(name, tensor)
     _require_device(name, tensor, x)
     if tensor.shape != shape:
-        kind = f"{layer.num_layers}-layer {'bidirectional ' if layer.bidirectional else ''}{layer.mode[:4].strip('_')}"
+        cell = settings.cell.upper() if settings.cell in ("lstm", "gru") else "RNN"
+        kind = f"{settings.layers}-layer {'bidirectional ' if settings.directions == 2 else ''}{cell}"
         raise RuntimeError(f"{name} has shape {tuple(tensor.shape)}; this {kind} needs {shape}")
-    raise _core.ArgumentError(f"input has dtype {x.dtype} and {name} has dtype {tensor.dtype}; convert one of them")
+    if tensor.dtype is not x.dtype:
+        raise _core.ArgumentError(f"input has dtype {x.dtype} and {name} has dtype {tensor.dtype}; convert one of them")
 
 
-def _split_states(hx: Any, cell: str) -> Sequence[Any]:
+def _refuse_weights(weights: Operands, x: Tensor, settings: Settings) -> NoReturn:
+    shapes = _weight_shapes(settings)
+    if len(weights) != len(shapes):
+        raise RuntimeError(f"got {len(weights)} weights; this layer needs {len(shapes)}: {', '.join(shapes)}")
+    for weight, (name, shape) in zip(weights, shapes.items(), strict=True):
+        _require(name, weight, shape, x, settings)
+    raise NotImplementedError(f"input has dtype {x.dtype}; Recurra computes in float32, float16, bfloat16 or float64")
+
+
+def split_states(hx: Any, cell: str) -> tuple[Any, Any]:
+    """Return h_0 and c_0, or None for either."""
+    if hx is None:
+        return None, None
     if cell != "lstm":
         _require_tensor("hx", hx)
         return hx, None
@@ -100,9 +89,11 @@ def _split_states(hx: Any, cell: str) -> Sequence[Any]:
         raise TypeError(f"an LSTM's hx must be a pair of tensors (h_0, c_0), not {type(hx).__name__}")
     if len(hx) != 2:
         raise RuntimeError(f"an LSTM's hx must be a pair of tensors (h_0, c_0); this one has length {len(hx)}")
-    _require_tensor("h_0", hx[0])
-    _require_tensor("c_0", hx[1])
-    return hx
+    h0, c0 = hx
+    if not (isinstance(h0, Tensor) and isinstance(c0, Tensor)):
+        _require_tensor("h_0", h0)
+        _require_tensor("c_0", c0)
+    return h0, c0
 
 
 def _packed_batch(sequence: PackedSequence) -> _core.Batch:
@@ -121,14 +112,17 @@ def _packed_batch(sequence: PackedSequence) -> _core.Batch:
     return batch
 
 
-def _checked_lengths(lengths: Any, batch: int, x: Tensor, unbatched: bool) -> Tensor:
+def as_lengths(lengths: Any) -> Tensor:
     if isinstance(lengths, Tensor):
-        tensor = lengths
-    else:
-        try:
-            tensor = torch.as_tensor(lengths, device="cpu")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(f"lengths must be a tensor or a sequence of integers: {error}") from None
+        return lengths
+    try:
+        return torch.as_tensor(lengths, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"lengths must be a tensor or a sequence of integers: {error}") from None
+
+
+def _checked_lengths(lengths: Any, batch: int, x: Tensor, unbatched: bool) -> Tensor:
+    tensor = as_lengths(lengths)
     if tensor.dtype not in _INTEGERS and tensor.numel() > 0:
         raise TypeError(f"lengths has dtype {tensor.dtype}; it must hold integers")
     if unbatched and tensor.dim() == 0:
@@ -151,99 +145,100 @@ def _check_resets(resets: Any, x: Tensor) -> None:
         )
 
 
-def _autocast_type(x: Tensor) -> torch.dtype | None:
+def _autocast(x: Tensor, others: Operands) -> Operands:
+    """Return x and the others, in the type that autocast asks for."""
     kind = x.device.type
-    return torch.get_autocast_dtype(kind) if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind) else None
-
-
-def _cast(value: Any, dtype: torch.dtype) -> Any:
-    eligible = isinstance(value, Tensor) and value.is_floating_point() and value.dtype is not torch.float64
-    return value.to(dtype) if eligible else value
-
-
-def _checked_weights(layer: torch.nn.RNNBase, settings: Settings, x: Tensor, autocast: torch.dtype | None) -> list[Any]:
-    dtype, device = x.dtype, x.device
-    attributes, parameters = layer.__dict__, layer._parameters
-    weights = []
-    for name, shape in zip(layer._flat_weights_names, _weight_shapes(settings), strict=True):
-        # By name, and once: parametrizations, pruning and weight drop put a new tensor there for each call.
-        # getattr alone would do, but it reaches a parameter only after a slow miss.
-        weight: Any = parameters[name] if name in parameters and name not in attributes else getattr(layer, name)
-        if autocast is not None:
-            weight = _cast(weight, autocast)
-        if weight is None or weight.dtype is not dtype or weight.shape != shape or weight.device != device:
-            _refuse(name, weight, shape, x, layer)
-        weights.append(weight)
-    if dtype not in DATA_TYPES:
-        raise NotImplementedError(f"input has dtype {dtype}; Recurra computes in float32, float16, bfloat16 or float64")
-    return weights
-
-
-def _checked_states(
-    layer: torch.nn.RNNBase,
-    settings: Settings,
-    hx: Any,
-    x: Tensor,
-    batch: tuple[int, ...],
-    autocast: torch.dtype | None,
-) -> list[Any]:
-    """`batch` is empty for unbatched input."""
-    states = list(_split_states(hx, settings.cell))
-    count = settings.layers * settings.directions
-    for index, width in enumerate((settings.state_width, settings.hidden)):
-        state = states[index]
-        if state is None:
-            break
-        if autocast is not None:
-            state = _cast(state, autocast)
-        shape = (count, *batch, width)
-        if state.dtype is not x.dtype or state.shape != shape or state.device != x.device:
-            _refuse(("h_0", "c_0")[index], state, shape, x, layer)
-        states[index] = state if batch else state.unsqueeze(1)
-    return states
+    if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
+        return x, *others
+    dtype = torch.get_autocast_dtype(kind)
+    return [
+        value.to(dtype)
+        if isinstance(value, Tensor) and value.is_floating_point() and value.dtype is not torch.float64
+        else value
+        for value in (x, *others)
+    ]
 
 
 def prepare(
-    layer: torch.nn.RNNBase, source: Any, hx: Any, lengths: Any, resets: Any, cell_states: bool
+    stack: Stack,
+    batch_first: bool,
+    ambient: Ambient,
+    source: Any,
+    h0: Any,
+    c0: Any,
+    lengths: Any,
+    resets: Any,
+    weights: Operands,
+    cell_states: bool,
 ) -> tuple[Call, list[Any]]:
-    """Return the call and its operands, with no dropout key yet."""
-    packed = None
-    x = source
-    if isinstance(source, PackedSequence):
+    """Return the call and its operands, with no dropout key yet. A single step spends much of its time here."""
+    x, packed = source, None
+    if not isinstance(source, Tensor):
+        if not isinstance(source, PackedSequence):
+            raise TypeError(f"input must be a tensor or a PackedSequence, not {type(source).__name__}")
         if lengths is not None:
             raise ValueError("a PackedSequence has its own lengths; pass lengths= only with padded input")
         x, packed = source.data, _packed_batch(source)
-    elif not isinstance(x, Tensor):
-        raise TypeError(f"input must be a tensor or a PackedSequence, not {type(x).__name__}")
     shape = x.shape
-    if len(shape) not in (2, 3):
-        raise ValueError(f"Expected input to be 2D or 3D, got {len(shape)}D, of shape {tuple(shape)}")
-    if shape[-1] != layer.input_size:
-        raise RuntimeError(f"input.size(-1) must be equal to input_size. Expected {layer.input_size}, got {shape[-1]}")
+    rank = len(shape)
+    if rank not in (2, 3):
+        raise ValueError(f"Expected input to be 2D or 3D, got {rank}D, of shape {tuple(shape)}")
+    if shape[-1] != stack[1]:
+        raise RuntimeError(f"input.size(-1) must be equal to input_size. Expected {stack[1]}, got {shape[-1]}")
     if resets is not None:
         _check_resets(resets, x)
 
-    batch: tuple[int, ...]
+    batch: int | None
     if packed is not None:
-        batch = (packed.size,)
-    elif len(shape) == 2:
-        batch, x, resets = (), x.unsqueeze(1), None if resets is None else resets.unsqueeze(1)
-    elif layer.batch_first:
-        batch, x, resets = (shape[0],), x.transpose(0, 1), None if resets is None else resets.transpose(0, 1)
+        batch = packed.size
+    elif rank == 2:
+        batch, x, resets = None, x.unsqueeze(1), None if resets is None else resets.unsqueeze(1)
+    elif batch_first:
+        batch, x, resets = shape[0], x.transpose(0, 1), None if resets is None else resets.transpose(0, 1)
     else:
-        batch = (shape[1],)
+        batch = shape[1]
     if lengths is not None:
-        lengths = _checked_lengths(lengths, x.shape[1], x, not batch)
+        lengths = _checked_lengths(lengths, x.shape[1], x, batch is None)
+    if _is_any_autocast_enabled():
+        x, h0, c0, *weights = _autocast(x, (h0, c0, *weights))
 
-    autocast = _autocast_type(x) if torch._C._is_any_autocast_enabled() else None
-    if autocast is not None:
-        x = _cast(x, autocast)
-    settings = _settings_of(layer, x, resets is not None)
-    weights = _checked_weights(layer, settings, x, autocast)
-    states = [None, None] if hx is None else _checked_states(layer, settings, hx, x, batch, autocast)
-    if packed is not None and source.sorted_indices is not None:
-        states = permute_states(states, source.sorted_indices)
-    return Call(settings, packed, cell_states), [x, *states, lengths, resets, None, *weights]
+    device = x.device
+    call, shapes, dtype = _describe(stack, resets is not None, cell_states, ambient, x.dtype, device)
+    if len(weights) != len(shapes):
+        _refuse_weights(weights, x, call.settings)
+    for index, weight in enumerate(weights):
+        if weight is None or weight.dtype is not dtype or weight.shape != shapes[index] or weight.device != device:
+            _refuse_weights(weights, x, call.settings)
+    if h0 is not None or c0 is not None:
+        _, _, hidden, projection, count, direction, _, _, _ = stack
+        if direction == "both":
+            count *= 2
+        for name, state, width in (("h_0", h0, projection or hidden), ("c_0", c0, hidden)):
+            needed = (count, width) if batch is None else (count, batch, width)
+            if state is not None and (state.dtype is not dtype or state.shape != needed or state.device != device):
+                _require(name, state, needed, x, call.settings)
+        if batch is None:
+            h0, c0 = (None if state is None else state.unsqueeze(1) for state in (h0, c0))
+    if packed is not None:
+        call = Call(call.settings, packed, cell_states)
+        if source.sorted_indices is not None:
+            h0, c0 = permute_states((h0, c0), source.sorted_indices)
+    return call, [x, h0, c0, lengths, resets, None, *weights]
+
+
+def check_operands(call: Call, operands: Operands) -> None:
+    """For operands that `prepare` saw only as stand-ins, while a graph was recorded."""
+    settings = call.settings
+    x, h0, c0, lengths, resets, key = operands[:FIRST_WEIGHT]
+    if x.dim() != 3:
+        raise ValueError(f"x has shape {tuple(x.shape)}; it must be (steps, batch, features)")
+    with torch._C._DisableAutocast():
+        prepare(settings[:9], False, settings[10:], x, h0, c0, lengths, resets, operands[FIRST_WEIGHT:], False)
+    for name, tensor in (("lengths", lengths), ("the dropout key", key)):
+        if tensor is not None:
+            _require_device(name, tensor, x)
+            if tensor.dtype is not torch.int64:
+                raise TypeError(f"{name} has dtype {tensor.dtype}; it must be torch.int64")
 
 
 def permute_states(states: Sequence[Tensor | None], order: Tensor) -> list[Any]:

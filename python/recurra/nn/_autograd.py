@@ -28,7 +28,7 @@ def run(call: Call, operands: Operands) -> Tensors:
 
 
 def records_gradients(operands: Operands) -> bool:
-    return torch.is_grad_enabled() and any(operand is not None and operand.requires_grad for operand in operands)
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*operands)
 
 
 def _has_tangent(operands: Operands) -> bool:

@@ -18,6 +18,13 @@ from recurra import _core
 Operands = Sequence[Any]
 Tensors = tuple[Tensor | None, ...]
 
+# What a layer is: the first nine fields of `Settings`. A plain tuple, since each call builds one.
+Stack = tuple[str, int, int, int, int, str, bool, float, float | None]
+# What PyTorch and `recurra.backend` say at the moment: the last three.
+Ambient = tuple[bool, int, str]
+
+GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+
 KEY = 5
 FIRST_WEIGHT = 6
 
@@ -46,6 +53,11 @@ class Settings(NamedTuple):
     @property
     def state_width(self) -> int:
         return self.projection or self.hidden
+
+    @property
+    def weights_each(self) -> int:
+        """Of one layer in one direction."""
+        return 2 + 2 * self.bias + (self.projection > 0)
 
 
 class Call(NamedTuple):

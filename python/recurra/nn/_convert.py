@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch.nn.utils import parametrize
 
-from recurra.nn._arguments import FOREIGN_OPTIONS, options_of
-from recurra.nn._layers import GRU, LSTM, RNN, _Layer
+from recurra.nn._layers import GRU, LSTM, RNN, _Layer, options_of
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -62,7 +61,7 @@ def accelerate(model: Model) -> Model:
     for _, layer in _modules_of(model):
         if isinstance(layer, (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)) and not isinstance(layer, _Layer):
             if any(hasattr(layer, option) for option in _OPTIONS):
-                vars(layer)[FOREIGN_OPTIONS] = True
+                vars(layer)["_recurra_foreign_options"] = True
             _change_class(layer, _accelerated_class)
     return model
 
@@ -87,7 +86,7 @@ def restore(model: Model) -> Model:
             )
     for _, layer in layers:
         _change_class(layer, _original_class)
-        if not vars(layer).pop(FOREIGN_OPTIONS, False):
+        if not vars(layer).pop("_recurra_foreign_options", False):
             for option in _OPTIONS:
                 vars(layer).pop(option, None)
     return model

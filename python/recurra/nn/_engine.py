@@ -106,18 +106,20 @@ def _null(tensor: Tensor) -> int:
     return 0
 
 
-def forward(call: Call, operands: Operands, training: bool) -> tuple[Any, ...]:
-    """Return the four outputs and the reserve, which is None unless `training`."""
+def forward(call: Call, operands: Operands, training: bool, reserve: Tensor | None = None) -> tuple[Any, ...]:
+    """Return the four outputs and the reserve, which is None unless `training`. One that is given must be enough."""
     operands = _contiguous(operands)
     x = operands[0]
     planned, batch = plan(call, x, operands[3], training)
-    y = x.new_empty(*planned.y_shape)
-    hn = x.new_empty(*planned.h_shape)
-    cn = None if planned.c_shape is None else x.new_empty(*planned.c_shape)
-    cells = x.new_empty(*planned.cells_shape) if call.cell_states else None
-    reserve = x.new_empty(planned.reserve_bytes, dtype=torch.uint8) if training else None
+    empty = x.new_empty  # which parses loose sizes twice as fast as a tuple
+    y = empty(*planned.y_shape)
+    hn = empty(*planned.h_shape)
+    cn = None if planned.c_shape is None else empty(*planned.c_shape)
+    cells = empty(*planned.cells_shape) if call.cell_states else None
+    if training and reserve is None:
+        reserve = empty(planned.reserve_bytes, dtype=torch.uint8)
     if planned.plan is not None:
-        workspace = x.new_empty(planned.forward_elements) if planned.forward_elements else None
+        workspace = empty(planned.forward_elements) if planned.forward_elements else None
         at = _addresses(operands)
         planned.plan.forward(
             batch,
@@ -143,7 +145,7 @@ def backward(
         y, *_, reserve = forward(call, operands, True)
     x = operands[0]
     planned, batch = plan(call, x, operands[3], True)
-    results = tuple(torch.empty_like(operand) if need else None for operand, need in zip(operands, needs, strict=True))
+    results = [torch.empty_like(operands[index]) if need else None for index, need in enumerate(needs)]
     if planned.plan is not None:
         given = _contiguous((y, reserve, *gradients))
         workspace = x.new_empty(planned.backward_elements)
@@ -166,4 +168,4 @@ def backward(
             results_at[2],
             results_at[FIRST_WEIGHT:],
         )
-    return results
+    return tuple(results)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from recurra.nn import _engine
+from recurra.nn import _ambient, _engine
 from recurra.nn._arguments import prepare
 from recurra.nn._autograd import records_gradients
-from recurra.nn._layers import _Layer
+from recurra.nn._layers import _Layer, stack_of, weights_of
 
 
 class Choice(NamedTuple):
@@ -33,20 +33,18 @@ class Explanation(tuple[Choice, ...]):
 
 
 def explain(layer: torch.nn.RNNBase, input: Tensor | PackedSequence) -> Explanation:
-    """Say which kernel each layer and pass of `layer(input)` gets, and why. Runs nothing, but may compile."""
+    """Say which kernel each layer and pass of `layer(input)` gets, and why. Runs nothing, but may compile.
+
+    A call that records no gradients, as under `torch.no_grad()`, has no backward pass.
+    """
     if not isinstance(layer, _Layer):
         raise TypeError(
             f"layer must be a recurra.nn.LSTM, GRU or RNN, not {type(layer).__module__}.{type(layer).__name__}; "
             "recurra.accelerate converts torch.nn's"
         )
-    call, operands = prepare(layer, input, None, None, None, False)
-
-    def choices(training: bool) -> list[Choice]:
-        plan = _engine.plan(call, operands[0], None, training)[0].plan
-        if plan is None:
-            raise ValueError("no kernel runs on the meta device; move the layer and its input to a real one")
-        return [Choice(*row) for row in plan.explain()]
-
-    # An inference call has a plan of its own, whose forward choices replace those for training.
-    found = choices(True) if records_gradients(operands) else choices(True) + choices(False)
-    return Explanation({(choice.layer, choice.pass_): choice for choice in found}.values())
+    stack, weights = stack_of(layer), weights_of(layer)
+    call, operands = prepare(stack, layer.batch_first, _ambient.read(), input, None, None, None, None, weights, False)
+    plan = _engine.plan(call, operands[0], None, records_gradients(operands))[0].plan
+    if plan is None:
+        raise ValueError("no kernel runs on the meta device; move the layer and its input to a real one")
+    return Explanation(Choice(*row) for row in plan.explain())

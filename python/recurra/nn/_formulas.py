@@ -102,7 +102,7 @@ def forward(call: Call, operands: Operands) -> Tensors:
     h0 = x.new_zeros(count, batch, settings.state_width) if h0 is None else h0
     c0 = x.new_zeros(count, batch, settings.hidden) if c0 is None else c0
     x, h0, c0, *weights = (tensor.to(wide) for tensor in (x, h0, c0, *operands[FIRST_WEIGHT:]))
-    each = len(weights) // count
+    each = settings.weights_each
 
     passes: list[tuple[Tensor, ...]] = []
     with torch._C._DisableAutocast():

@@ -6,45 +6,86 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from recurra.nn import _autograd
-from recurra.nn._arguments import direction_of, options_of, permute_states, prepare
-from recurra.nn._call import KEY
-from recurra.nn._tracers import is_recorded, outside_dynamo
+from recurra.nn import _route
+from recurra.nn._call import Stack
 
 Lengths = Tensor | Sequence[int]
 
+_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
-@outside_dynamo
-def _run(layer: torch.nn.RNNBase, source: Any, hx: Any, lengths: Any, resets: Any, cell_states: bool) -> Any:
-    if is_recorded():
-        raise NotImplementedError("Recurra's layers cannot be traced or exported; call recurra.restore(model) first")
-    call, operands = prepare(layer, source, hx, lengths, resets, cell_states)
-    if call.settings.dropout:
-        # One random operation, so that seeds, checkpoints and graph replays treat the masks as they do PyTorch's.
-        operands[KEY] = torch.randint(2**63 - 1, (1,), device=operands[0].device)
-    y: Any
-    cells: Any
-    y, hn, cn, cells = _autograd.run(call, operands)
 
-    if call.packed is not None:
-        y, cells = (None if data is None else PackedSequence(data, *source[1:]) for data in (y, cells))
-        if source.unsorted_indices is not None:
-            hn, cn = permute_states((hn, cn), source.unsorted_indices)
-    elif source.dim() == 2:
-        y, hn, cn, cells = (None if output is None else output.squeeze(1) for output in (y, hn, cn, cells))
-    elif layer.batch_first:
-        y, cells = y.transpose(0, 1), None if cells is None else cells.transpose(0, 1)
+def options_of(layer: "_Layer") -> tuple[bool, float | None]:
+    """Return `reverse` and `cell_clip`."""
+    if layer._recurra_foreign_options:
+        return False, None
+    return layer.reverse, layer.cell_clip if isinstance(layer, LSTM) else None
+
+
+def _direction_of(bidirectional: bool, reverse: bool) -> str:
+    if bidirectional and reverse:
+        raise ValueError("reverse=True is for one-way layers, and this one has bidirectional=True; drop one of them")
+    return "both" if bidirectional else "reverse" if reverse else "forward"
+
+
+def stack_of(layer: "_Layer") -> Stack:
+    reverse, cell_clip = options_of(layer)
+    layers = layer.num_layers
+    return (
+        _CELLS[layer.mode],
+        layer.input_size,
+        layer.hidden_size,
+        layer.proj_size,
+        layers,
+        _direction_of(layer.bidirectional, reverse),
+        layer.bias,
+        layer.dropout if layers > 1 and layer.training else 0.0,
+        cell_clip,
+    )
+
+
+def weights_of(layer: "_Layer") -> list[Any]:
+    """By name, and once: parametrizations, pruning and weight drop put a new tensor there for each call."""
+    if is_dynamo_compiling():
+        return [getattr(layer, name) for name in layer._flat_weights_names]
+    # getattr reaches a parameter only after a slow miss.
+    attributes, parameters = layer.__dict__, layer._parameters
+    return [
+        parameters[name] if name in parameters and name not in attributes else getattr(layer, name)
+        for name in layer._flat_weights_names
+    ]
+
+
+def _run(layer: "_Layer", source: Any, hx: Any, lengths: Any, resets: Any, cell_states: bool) -> Any:
+    if not is_dynamo_compiling() and torch._C._is_tracing():
+        return _run_for_torchscript(layer, source, hx, lengths is None and resets is None and not cell_states)
+    stack = stack_of(layer)
+    y, hn, cn, cells = _route.run(stack, layer.batch_first, source, hx, lengths, resets, weights_of(layer), cell_states)
     if cn is None:
         return y, hn
     return (y, (hn, cn), cells) if cell_states else (y, (hn, cn))
+
+
+def _run_for_torchscript(layer: "_Layer", source: Any, hx: Any, plain_call: bool) -> Any:
+    """The older ONNX exporter translates only PyTorch's own operator."""
+    if not torch.onnx.is_in_onnx_export():
+        raise NotImplementedError(
+            "Recurra's layers cannot be traced to TorchScript; call recurra.restore(model) first, "
+            "and recurra.install() to run the result on Recurra"
+        )
+    if not plain_call or options_of(layer) != (False, None):
+        raise NotImplementedError("the ONNX exporter takes Recurra's extra keywords only with dynamo=True")
+    return super(_Layer, layer).forward(source, hx)
 
 
 class _Layer(torch.nn.RNNBase):
     """What the three layers share. It precedes torch.nn's class among their bases."""
 
     reverse: bool = False
+    # Set on a converted layer whose `reverse` or `cell_clip` is its user's own attribute, with a meaning of its own.
+    _recurra_foreign_options = False
 
     def __init__(self, input_size: int, *args: Any, reverse: bool = False, **kwargs: Any) -> None:
         if not isinstance(reverse, bool):
@@ -58,7 +99,7 @@ class _Layer(torch.nn.RNNBase):
                 if name.startswith("weight_ih_l0"):
                     weight = getattr(self, name)
                     setattr(self, name, torch.nn.Parameter(weight.new_empty(len(weight), 0)))
-        direction_of(self.bidirectional, reverse)
+        _direction_of(self.bidirectional, reverse)
         self.reverse = reverse
 
     def forward(

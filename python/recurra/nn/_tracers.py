@@ -1,14 +1,19 @@
 """PyTorch's tracers cannot see what the engine does with an address."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
+from torch._C import _len_torch_dispatch_stack
 from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_frame_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback  # None outside a compiled function
+_HAS_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+_KEYS = torch._C._TorchDispatchModeKey
 
 
 def outside_dynamo(function: Function) -> Function:
@@ -17,16 +22,18 @@ def outside_dynamo(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return disabled(*arguments) if "torch._dynamo" in sys.modules else function(*arguments)
+        return disabled(*arguments) if is_dynamo_compiling() or _frame_callback() is not None else function(*arguments)
 
     return cast(Function, call)
 
 
+def is_exporting() -> bool:
+    """Where PyTorch has this flag, Dynamo takes its `is_exporting()` for true under torch.compile as well."""
+    return torch.compiler._is_exporting_flag if _HAS_FLAG else torch.compiler.is_exporting()  # type: ignore[attr-defined, no-any-return, unused-ignore]
+
+
 def is_recorded() -> bool:
-    """Whether a tracer is at work. It would record our allocations and miss the computation."""
-    if torch._C._is_tracing() or torch.compiler.is_exporting():
-        return True
-    keys = torch._C._TorchDispatchModeKey
-    return torch._C._len_torch_dispatch_stack() > 0 and any(
-        torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE)
+    """Whether a tracer is at work below Dynamo. It would record our allocations and miss the computation."""
+    return _len_torch_dispatch_stack() > 0 and any(
+        torch._C._get_dispatch_mode(key) is not None for key in (_KEYS.PROXY, _KEYS.FAKE, _KEYS.FUNCTIONAL)
     )

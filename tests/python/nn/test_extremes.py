@@ -8,7 +8,7 @@ from cases import HIDDEN, Case, assert_identical, every_cell, flatten, make_laye
 from oracle import FLOORS, assert_near, check, check_all, floor_of
 
 import recurra
-from recurra.nn import _arguments, _engine
+from recurra.nn import _ambient, _arguments, _engine, _layers
 
 
 @every_cell
@@ -161,7 +161,8 @@ def test_inference_scratch_beyond_two_layers_outputs_is_bounded_in_steps(target)
 
     def scratch(steps):
         x = torch.zeros(13, device=target).expand(steps, 11, 13)
-        call, _ = _arguments.prepare(layer, x, None, None, None, False)
+        stack, weights = _layers.stack_of(layer), _layers.weights_of(layer)
+        call, _ = _arguments.prepare(stack, False, _ambient.read(), x, None, None, None, None, weights, False)
         return _engine.plan(call, x, None, False)[0].plan.forward_bytes - steps * 11 * 2 * HIDDEN * 4
 
     assert scratch(2**23) <= 1.25 * scratch(2**18)  # the steps are cut into equal windows, whose size wavers

@@ -7,9 +7,8 @@ import warnings
 
 import pytest
 import torch
-from cases import HIDDEN, assert_identical, every_cell, flatten, make_layer, tf32, train_step
+from cases import HIDDEN, assert_identical, every_cell, make_layer, train_step
 from oracle import assert_near, floor_of
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, parametrize, prune
 
 import recurra
@@ -175,52 +174,3 @@ def test_the_next_call_sees_weights_changed_behind_autograd_s_back(target):
         change()
         assert not torch.equal(layer(x)[0], before)
         assert_identical(layer(x), copy.deepcopy(layer)(x))
-
-
-class Network(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.before, self.layer = torch.nn.Linear(4, 13), recurra.nn.LSTM(13, HIDDEN)
-
-    def forward(self, x):
-        return self.layer(self.before(x).relu())[0].sin()
-
-
-def test_torch_compile_goes_around_the_layer_and_gives_the_same_results(device):
-    network, graphs = Network().to(device), []
-
-    def backend(graph, _inputs):
-        graphs.append(graph.code)
-        return graph
-
-    try:
-        with tf32(False):
-            for steps in (7, 5):
-                x = torch.randn(steps, 3, 4, device=device)
-                expected = train_step(network, x)
-                assert_identical(train_step(torch.compile(network, backend=backend), x), expected)
-                assert_identical(torch.compile(train_step, backend=backend)(network, x), expected)
-            x = torch.randn(7, 3, 13, device=device)
-            assert_identical(flatten(torch.compile(network.layer, backend=backend)(x)), flatten(network.layer(x)))
-    finally:
-        torch.compiler.reset()
-    assert not any("empty" in code for code in graphs)
-
-
-TRACERS = {
-    "jit.trace": getattr(torch.jit, "trace", None),
-    "export": torch.export.export,
-    "make_fx": lambda network, inputs: make_fx(network)(*inputs),
-}
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("name", TRACERS)
-def test_tracers_are_refused_with_the_cure(name):
-    record = TRACERS[name]
-    if record is None:
-        pytest.skip(f"this PyTorch has no {name}")
-    network, inputs = Network(), (torch.randn(7, 3, 4),)
-    with pytest.raises(NotImplementedError, match=r"recurra\.restore"):
-        record(network, inputs)
-    assert record(recurra.restore(network), inputs) is not None

@@ -1,0 +1,25 @@
+"""The switches that a call obeys: TF32, the thread count and a forced back end."""
+
+import json
+
+import torch
+from torch._C import _get_fp32_precision_getter
+
+from recurra._backend import forced
+from recurra.nn._call import Ambient
+
+
+def read() -> Ambient:
+    return _get_fp32_precision_getter("cuda", "rnn") == "tf32", torch.get_num_threads(), forced.get()
+
+
+def parse(text: str) -> Ambient:
+    tf32, threads, backend = json.loads(text)
+    return tf32, threads, backend
+
+
+def __getattr__(name: str) -> str:
+    """`text` is what `read` gives now. Dynamo cannot trace `read`, but it guards on a module's attribute."""
+    if name != "text":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return json.dumps(read())
