@@ -1,5 +1,6 @@
 // recurra._core: plans and batches, with addresses passed as integers. Its types are in recurra/_core.pyi.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -11,6 +12,8 @@
 #include <vector>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/gpu/disk_cache.hpp"
+#include "backends/gpu/runtime.hpp"
 #include "bindings.hpp"
 #include "stack/plan.hpp"
 
@@ -144,6 +147,15 @@ void bind_problem(nb::module_& module) {
       .def_rw("backend", &Problem::backend);
 }
 
+// For `recurra doctor`.
+void bind_survey(nb::module_& module) {
+  module.def("cache_directory", gpu::cache_directory);
+  module.def("describe_gpu", [](int index) {
+    const gpu::DeviceProperties& device = gpu::open_runtime(index).properties();
+    return std::tuple(device.name, device.architecture, device.multiprocessors);
+  });
+}
+
 void bind_batch(nb::module_& module) {
   using Indices = std::vector<Index>;
   nb::class_<Batch>(module, "Batch")
@@ -182,6 +194,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and copies
   nb::set_leak_warnings(false);
   recurra::bind_errors(module);
   recurra::bind_problem(module);
+  recurra::bind_survey(module);
   recurra::bind_batch(module);
   recurra::bind_plan(module);
   recurra::bind_model(module);

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from pathlib import Path
 
 from recurra.model._layers import Array
 
@@ -149,4 +150,8 @@ class Stream:
 
 def peak_flops(threads: int, /) -> float: ...
 def read_seconds(size: int, threads: int, /) -> float: ...
+def cache_directory() -> Path: ...
+def describe_gpu(index: int, /) -> tuple[str, str, int]:
+    """Its name, its architecture and its number of multiprocessors."""
+
 def backend_names(kind: DeviceKind, /) -> list[str]: ...

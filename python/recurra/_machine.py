@@ -1,11 +1,8 @@
 """The device that a command runs on."""
 
-import platform
-import re
-from pathlib import Path
-
 import torch
 
+from recurra._processor import processor_name
 from recurra._terminal import CommandError
 
 
@@ -20,7 +17,4 @@ def choose_device(wanted: str | None = None) -> torch.device:
 
 def device_name(device: torch.device) -> str:
     """The model of the card or the processor."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return model[1] if model else f"{platform.machine()} CPU"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else processor_name()

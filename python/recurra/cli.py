@@ -1,12 +1,14 @@
 """The `recurra` command. PyTorch loads only once the arguments are known to be good."""
 
 import argparse
+import contextlib
 import importlib.util
 import math
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from recurra._terminal import CommandError, printable
 
@@ -20,9 +22,19 @@ _READER_LEFT = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser().parse_args(words)
+    # What follows a script's name, or -m, is not ours to parse.
+    passes_on = len(words) > 1 and words[0] == "run" and words[1] not in ("-h", "--help")
+    arguments = _parser().parse_args(["run", "script"] if passes_on else words)
     try:
-        return _demo(arguments) if arguments.command == "demo" else _bench(arguments, words)
+        match arguments.command:
+            case "demo":
+                return _demo(arguments)
+            case "bench":
+                return _bench(arguments, words)
+            case "doctor":
+                return _doctor()
+            case _:
+                _run(words[1:])
     except CommandError as error:
         print(f"recurra {arguments.command}: {printable(str(error))}", file=sys.stderr)
         return _MISTAKE
@@ -56,6 +68,25 @@ def _bench(arguments: argparse.Namespace, words: list[str]) -> int:
     command = ("recurra", *words)
     options = Options(arguments.device, arguments.backend, arguments.budget, arguments.output, command)
     return run(selection, options)
+
+
+def _doctor() -> int:
+    # PyTorch brings the OpenMP runtime that the engine would share with it. If it is broken, the report says so.
+    with contextlib.suppress(ImportError, OSError):
+        importlib.import_module("torch")
+    try:
+        from recurra.doctor._command import run
+    except ImportError as error:
+        cure = "install GCC's OpenMP runtime (libgomp1 on Debian)" if "libgomp" in str(error) else "reinstall Recurra"
+        raise CommandError(f"the engine cannot be loaded ({error}); {cure}") from None
+    return run()
+
+
+def _run(words: list[str]) -> NoReturn:
+    _require_torch()
+    from recurra.run._command import run
+
+    run(words)
 
 
 def _require_torch() -> None:
@@ -130,4 +161,20 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.json",
         help="the results; the chart goes beside them, as FILE.png (default: %(default)s)",
     )
+
+    commands.add_parser(
+        "doctor",
+        help="say what was found on this machine, and check it",
+        description="Say which CPU features, GPU and libraries Recurra finds, run a quick check, and give the cure "
+        "for what is wrong. The exit status is 1 if something is.",
+    )
+
+    run = commands.add_parser(
+        "run",
+        usage="%(prog)s (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        help="run a Python program with its recurrent layers on Recurra",
+        description="Run a program as `python` would, with recurra.install() in effect in it and in the Python "
+        "processes that it starts.",
+    )
+    run.add_argument("script", metavar="SCRIPT", help="a file, or -m and a module; what follows is passed on")
     return parser

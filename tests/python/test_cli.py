@@ -13,8 +13,7 @@ def python(*words):
 def test_help_names_the_commands_without_loading_torch():
     run = python("-X", "importtime", "-m", "recurra", "--help")
     assert run.returncode == 0
-    assert "demo" in run.stdout
-    assert "bench" in run.stdout
+    assert all(command in run.stdout for command in ("demo", "bench", "doctor", "run"))
     assert "torch" not in run.stderr
 
 
@@ -30,6 +29,7 @@ def test_a_missing_torch_gets_the_cure(command):
     ("words", "cause"),
     [
         ([], "required"),
+        (["run"], "required: SCRIPT"),
         (["train"], "invalid choice"),
         (["bench", "--budget", "nan"], "not a number of seconds"),
         (["bench", "--budget", "-1"], "not a number of seconds"),

@@ -11,7 +11,15 @@ BACK_END = ("backends/backend.hpp", *BASE)
 
 # What each room may include of the project. A file belongs to the first room whose path it starts with.
 ROOMS = {
-    "python/bindings/": ("bindings.hpp", "stack/plan.hpp", "stack/model.hpp", "backends/cpu/cpu.hpp", "core/"),
+    "python/bindings/": (
+        "backends/gpu/disk_cache.hpp",
+        "backends/gpu/runtime.hpp",
+        "bindings.hpp",
+        "stack/plan.hpp",
+        "stack/model.hpp",
+        "backends/cpu/cpu.hpp",
+        "core/",
+    ),
     "include/": ("recurra/",),
     "src/api/": ("api/", "recurra/recurra.h", "stack/plan.hpp", "stack/model.hpp", "core/"),
     "src/stack/": ("stack/", "backends/cpu/cpu.hpp", "backends/gpu/gpu.hpp", *BACK_END),

@@ -1,0 +1,96 @@
+"""What this machine has. Each function yields findings, and raises nothing for what is merely missing."""
+
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from recurra import _core
+from recurra._processor import processor_name
+
+_OLDEST_TORCH = "2.10"  # PyTorch compares its version as one, not as text
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+    cure: str | None = None  # only for a fault
+
+
+def _mapped(*stems: str) -> list[str]:
+    """The files of these libraries that the process has loaded."""
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    return sorted(set(re.findall(rf" (/.*/(?:{'|'.join(stems)})(?:-[0-9a-f]+)?\.so[.0-9]*)$", maps, re.MULTILINE)))
+
+
+def pytorch() -> Iterator[Finding]:
+    if importlib.util.find_spec("torch") is None:
+        yield Finding("PyTorch", "not installed; recurra.nn, demo and bench need it: pip install torch")
+        return
+    try:
+        import torch
+    except (ImportError, OSError) as error:
+        yield Finding("PyTorch", f"cannot be imported: {error}", "reinstall it: pip install --force-reinstall torch")
+        return
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "ROCm" if torch.version.hip else "CPUs only"
+    cure = None if torch.__version__ >= _OLDEST_TORCH else "Recurra needs 2.10 or later: pip install --upgrade torch"
+    yield Finding("PyTorch", f"{torch.__version__}, built for {build}", cure)
+
+
+def cpu() -> Iterator[Finding]:
+    cores, sets = len(os.sched_getaffinity(0)), _core.backend_names(_core.DeviceKind.cpu)[1:]
+    yield Finding("CPU", f"{processor_name()}, {cores} core{'s' * (cores != 1)}; kernels for {', '.join(sets)}")
+    runtimes = _mapped("libgomp", "libomp", "libiomp5")
+    cure = "these will fight over the cores: remove one from LD_PRELOAD, or use PyTorch's wheels from PyPI"
+    yield Finding("OpenMP", ", ".join(runtimes), cure if len(runtimes) > 1 else None)
+
+
+def gpu() -> Iterator[Finding]:
+    """Of the first GPU. Having none is no fault."""
+    try:
+        name, architecture, multiprocessors = _core.describe_gpu(0)
+    except RuntimeError as error:
+        yield Finding("GPU", f"none: {error}")
+        return
+    yield Finding("GPU", f"{name}, {architecture}, {multiprocessors} multiprocessors")
+    yield Finding("driver", ", ".join(_mapped("libcuda")))
+    problem = _core.Problem()
+    problem.input = problem.hidden = problem.layers = problem.steps = problem.batch = problem.rows = 1
+    problem.device_kind = _core.DeviceKind.gpu
+    try:
+        _core.Plan(problem)  # which opens the libraries
+    except (RuntimeError, MemoryError) as error:
+        yield Finding("kernels", "cannot be prepared", str(error))
+        return
+    yield Finding("NVRTC", ", ".join(_mapped("libnvrtc")))
+    yield Finding("cuBLASLt", ", ".join(_mapped("libcublasLt")))
+
+
+def cache() -> Iterator[Finding]:
+    folder = _core.cache_directory()
+    cure = "GPU kernels will be compiled anew in each process: set RECURRA_CACHE_DIR to a folder that you can write"
+    if folder == Path():
+        yield Finding("cache", "none, as HOME is not set", cure)
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        sizes = [file.stat().st_size for file in folder.glob("*.bin")]
+    except OSError as error:
+        yield Finding("cache", f"{folder}: {error.strerror}", cure)
+        return
+    yield Finding("cache", f"{folder}, {len(sizes)} GPU kernel{'s' * (len(sizes) != 1)} in {sum(sizes) / 1e6:.1f} MB")
+
+
+def python() -> Iterator[Finding]:
+    try:
+        version = importlib.metadata.version("recurra")
+    except importlib.metadata.PackageNotFoundError:
+        version = "not installed, but built"
+    yield Finding("Recurra", f"{version} in {Path(_core.__file__).parent}")
+    yield Finding("Python", f"{platform.python_version()} on {platform.machine()}")

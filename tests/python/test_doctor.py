@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from recurra import _core
+from recurra.cli import main
+from recurra.doctor import _findings
+from recurra.nn import _engine
+
+
+@pytest.fixture
+def doctor(capsys):
+    """Returns the exit status, and the report."""
+    return lambda: (main(["doctor"]), capsys.readouterr().out)
+
+
+def doctor_after(preparation):
+    program = f"import runpy, sys; {preparation}; runpy.run_module('recurra', run_name='__main__')"
+    return subprocess.run([sys.executable, "-c", program, "doctor"], capture_output=True, text=True, check=False)
+
+
+def test_a_sound_machine_is_described_and_checked(device):
+    run = doctor_after("pass")  # other tests load other OpenMP runtimes
+    assert run.returncode == 0, run.stdout
+    for found in (torch.__version__, "baseline", "libgomp", str(_core.cache_directory()), "on the CPU: error"):
+        assert found in run.stdout
+    if device == "cuda":
+        for found in (torch.cuda.get_device_name(0), "libcuda.so", "libnvrtc.so", "libcublasLt.so", "the GPU: error"):
+            assert found in run.stdout
+
+
+def test_without_pytorch_or_a_gpu_the_cpu_is_still_checked(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = doctor_after("sys.modules['torch'] = None")
+    assert run.returncode == 0
+    for found in ("pip install torch", "GPU       none: ", "an RNN on the CPU: error", "No problems"):
+        assert found in run.stdout
+
+
+def test_an_engine_that_cannot_be_loaded_gets_the_cure():
+    run = doctor_after("sys.modules['torch'] = sys.modules['recurra._core'] = None")
+    assert run.returncode == 2
+    assert "reinstall Recurra" in run.stderr
+
+
+def test_wrong_numbers_are_noticed(doctor, monkeypatch):
+    backward = _engine.backward
+    monkeypatch.setattr(_engine, "backward", lambda *a: tuple(g if g is None else g * 1.01 for g in backward(*a)))
+    status, report = doctor()
+    assert status == 1
+    assert "problem: this is a fault in Recurra" in report
+
+
+def test_a_cache_that_cannot_be_written_gets_the_cure(doctor, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RECURRA_CACHE_DIR", str(tmp_path / "file" / "[bold]\x1b"))
+    status, report = doctor()
+    assert status == 1
+    assert "[bold]\\x1b: Not a directory" in report
+    assert "set RECURRA_CACHE_DIR" in report
+
+
+def test_a_gpu_whose_libraries_are_missing_gets_the_engine_s_cure(monkeypatch):
+    def refuse(_problem):
+        raise RuntimeError("the GPU back end needs libnvrtc")
+
+    monkeypatch.setattr(_core, "describe_gpu", lambda _: ("A GPU", "sm_80", 108))
+    monkeypatch.setattr(_core, "Plan", refuse)
+    assert [finding.cure for finding in _findings.gpu()] == [None, None, "the GPU back end needs libnvrtc"]
+
+
+@pytest.mark.parametrize("order", ["torch, recurra._core", "recurra._core, torch"])
+def test_one_openmp_runtime_serves_both_whichever_comes_first(order):
+    program = (
+        f"import {order}, recurra.nn, re\n"
+        "recurra.nn.LSTM(64, 64)(torch.randn(50, 16, 64))[0].sum().backward()\n"
+        r"print(len(set(re.findall(r'/\S*/lib[gi]?omp\S*', open('/proc/self/maps').read()))))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
