@@ -1,0 +1,5 @@
+set(program "${WORK}/example/build/${PROGRAM}")
+if(NOT EXISTS "${program}")
+  message(FATAL_ERROR "no CUDA toolkit, so ${PROGRAM} was not built")
+endif()
+execute_process(COMMAND "${program}" COMMAND_ERROR_IS_FATAL ANY)
