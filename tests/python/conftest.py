@@ -1,4 +1,7 @@
+import importlib.util
 import os
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -35,6 +38,22 @@ def _seeded():
 def device(request):
     """Each device, with the kernels that Recurra chooses."""
     return request.param
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Imports an example, as if its command line were the given words."""
+
+    def load(name, *words, device="cpu"):
+        if device == "cpu":
+            monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "examples" / f"{name}.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
 
 
 @pytest.fixture

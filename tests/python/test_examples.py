@@ -1,9 +1,6 @@
-import importlib.util
 import math
 import re
-import sys
 import wave
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,22 +8,6 @@ import torch
 from serving import silero_file
 
 import recurra
-
-
-@pytest.fixture
-def example(monkeypatch):
-    """Imports an example, as if its command line were the given words."""
-
-    def load(name, *words, device="cpu"):
-        if device == "cpu":
-            monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-        monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
-        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "examples" / f"{name}.py")
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
-
-    return load
 
 
 def last_percentage(printed):
