@@ -4,8 +4,10 @@
 #   make bench [ARGS=...]   run `recurra bench`
 #   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
 #   make test-neon          the C++ tests of the CPU back end and the stack, built for aarch64 and run under qemu
+#   make test-install       a wheel, an sdist and a git URL, each installed in a clean environment; needs the network
 #   make build              the Python module, in place, for PYTHONPATH=python
 #   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy)
+#   make lint-workflows     actionlint, which micromamba installs if it is missing
 #   make format             mend what style finds, where a tool can
 #   make sanitize           the C++ tests of the host code under ASan and UBSan
 #   make sanitize-gpu       every GPU kernel under compute-sanitizer's memcheck, racecheck and synccheck
@@ -20,12 +22,13 @@ MODEL_NEEDS := safetensors onnx onnxruntime
 BENCH_NEEDS := $(RUN_NEEDS) matplotlib
 TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis \
   --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad onnxscript torchaudio transformers lightning
-LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) ruff mypy
+LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) transformers lightning ruff mypy
 
 NEEDS = $(BUILD_NEEDS)
 demo: NEEDS = $(RUN_NEEDS)
 bench: NEEDS = $(BENCH_NEEDS) --optional $(MODEL_NEEDS)
 test test-python sanitize-gpu: NEEDS = $(TEST_NEEDS)
+test-install: NEEDS = build uv
 style format: NEEDS = $(LINT_NEEDS)
 
 SHELL := bash
@@ -34,6 +37,7 @@ SHELL := bash
 .SILENT:
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
+.PHONY: test-install lint-workflows
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -96,6 +100,10 @@ test-neon:
 	cmake --build build/aarch64 --parallel $(JOBS) --target cpu_test stack_test
 	$(CTEST) --test-dir build/aarch64 --label-regex '^(cpu|stack)_test$$' --exclude-regex /baseline $(ARGS)
 
+test-install:
+	$(find_python)
+	tests/install/run "$$python"
+
 sanitize:
 	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')
 	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test cpu_test stack_test api_test
@@ -128,6 +136,11 @@ tidy:
 	for file in $(filter %.c %.cpp,$(SOURCES)); do
 	  if grep -qF "/$$file\"" build/tidy/compile_commands.json; then echo "$$file"; fi
 	done | xargs -r -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet --extra-arg=-Wno-unknown-warning-option
+
+lint-workflows:
+	PATH=$$PATH:$(CURDIR)/build/actionlint/bin
+	command -v actionlint >/dev/null || micromamba create -qy -p "$(CURDIR)/build/actionlint" -c conda-forge actionlint
+	actionlint .github/workflows/*.yml
 
 format:
 	$(find_python)
