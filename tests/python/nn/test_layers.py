@@ -140,7 +140,7 @@ REWRITES = {
 @pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
 @pytest.mark.parametrize("name", REWRITES)
 def test_rewritten_weights_train_as_in_pytorch_and_in_silence(device, name):
-    def trained(nn, device):
+    def trained(nn):
         torch.manual_seed(1)
         layer, x = nn.LSTM(5, 7).to(device, torch.float64), torch.randn(6, 3, 5).to(device, torch.float64)
         REWRITES[name](layer)
@@ -154,7 +154,10 @@ def test_rewritten_weights_train_as_in_pytorch_and_in_silence(device, name):
             optimizer.step()
         return list(layer.parameters())
 
-    assert_near(trained(recurra.nn, device), trained(torch.nn, "cpu"), 1e-11)
+    # On one device, since CUDA's weight norm takes a float32 square root. cuDNN would warn of the scattered weights.
+    with torch.backends.cudnn.flags(enabled=False):
+        expected = trained(torch.nn)
+    assert_near(trained(recurra.nn), expected, 1e-11)
 
 
 def test_a_parametrization_runs_once_a_call_and_survives_deepcopy():
