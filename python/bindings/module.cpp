@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/gpu/bare_exchange.hpp"
 #include "backends/gpu/disk_cache.hpp"
 #include "backends/gpu/runtime.hpp"
 #include "bindings.hpp"
@@ -184,6 +185,11 @@ void bind_plan(nb::module_& module) {
   module.def("backend_names", backend_names, WithoutGil());
   module.def("peak_flops", cpu::peak_flops, WithoutGil());
   module.def("read_seconds", cpu::read_seconds, WithoutGil());
+  module.attr("EXCHANGE_BYTES") = gpu::kExchangeBytes;
+  module.def("bare_exchange",
+             [](int device, const std::string& strategy, unsigned steps, Address memory, Address stream) {
+               gpu::launch_bare_exchange(device, strategy, steps, pointer(memory), pointer(stream));
+             });
 }
 
 }  // namespace

@@ -4,12 +4,13 @@ import subprocess
 import sys
 import textwrap
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import recurra
-from recurra.bench import _command, _suite
+from recurra.bench import _command, _gpu_floor, _suite
 from recurra.cli import main
 
 SMALL = "hidden=32,steps=9,batch=5"
@@ -142,9 +143,10 @@ def test_an_interrupted_run_keeps_its_rows(bench, monkeypatch):
 
 
 def test_the_back_end_can_be_forced(bench, lean_target):
-    (forced, *_) = recurra.explain(recurra.nn.LSTM(32, 32).to(lean_target), torch.zeros(9, 5, 32, device=lean_target))
+    (forced, *_) = recurra.explain(recurra.nn.LSTM(45, 45).to(lean_target), torch.zeros(9, 5, 45, device=lean_target))
     with recurra.backend("auto"):
-        status, report = bench("--shape", SMALL, "--pass", "infer", "--backend", forced.kernel, device=lean_target)
+        shape = "hidden=45,steps=9,batch=5"
+        status, report = bench("--shape", shape, "--pass", "infer", "--backend", forced.kernel, device=lean_target)
     assert (status, report["results"][0]["kernels"]) == (0, [forced.kernel])
 
 
@@ -229,3 +231,24 @@ def test_the_cpu_floor_is_the_products_at_the_peak_or_one_read_of_the_weights(be
     results = bench("--shape", f"{shape},steps=7", "--shape", f"{shape},steps=1")[1]["results"]
     expected = [2 * 14 * weights / 1e6, 6 * 14 * weights / 1e6, 4 * weights / 1e3, 4 * weights / 1e3]
     assert [result["floor_ms"] for result in results] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rates", "expected"),
+    [
+        ("hidden=64,steps=11,batch=2", (1e3, 1e9, 0), 2 * 8 * 64 * 64 * 22 / 1e3),
+        ("hidden=64,steps=11,batch=2", (1e9, 1e3, 0), 4 * (8 * 64 * 64 + 22 * 128) / 1e3),
+        ("hidden=64,steps=11,batch=2,layers=3", (1e9, 1e9, 1), 30),
+        ("hidden=512,steps=11,batch=2", (1e9, 1e9, 1), 20),
+        ("hidden=1024,steps=11,batch=2", (1e9, 1e9, 1), 30),
+    ],
+    ids=["products", "bytes", "block", "cluster", "grid"],
+)
+def test_the_gpu_floor_is_the_largest_of_three(shape, rates, expected, monkeypatch):
+    hopper = SimpleNamespace(major=9, shared_memory_per_multiprocessor=228 << 10)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: hopper)
+    monkeypatch.setattr(_gpu_floor, "_operations_per_ms", lambda dtype, device: rates[0])
+    monkeypatch.setattr(_gpu_floor, "_bytes_per_ms", lambda device: rates[1])
+    exchanges = {"block": 1, "cluster": 2, "grid": 3}
+    monkeypatch.setattr(_gpu_floor, "_exchange_ms", lambda strategy, device: rates[2] * exchanges[strategy])
+    assert _gpu_floor.floor_ms(_suite.parse_shape(shape), False, torch.device("cuda")) == pytest.approx(expected)

@@ -12,6 +12,7 @@ BACK_END = ("backends/backend.hpp", *BASE)
 # What each room may include of the project. A file belongs to the first room whose path it starts with.
 ROOMS = {
     "python/bindings/": (
+        "backends/gpu/bare_exchange.hpp",
         "backends/gpu/disk_cache.hpp",
         "backends/gpu/runtime.hpp",
         "bindings.hpp",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 import recurra
-from recurra.bench import _cpu_floor, _serving
+from recurra.bench import _cpu_floor, _gpu_floor, _serving
 from recurra.bench._accuracy import Errors, Tensors, breach, error_floor, relative_errors
 from recurra.bench._results import Figures, Result
 from recurra.bench._suite import Row
@@ -65,6 +65,7 @@ class _Pass:
                 _serving.fill(result, workload, self.reference, self.budget)
             return
 
+        result.floor_ms = _gpu_floor.floor_ms(result.row, self.training, workload.device)
         if fault := breach(self._graphed(ours, result.recurra), result.torch.errors, floor):
             result.failure = result.failure or f"in a graph's replay, {fault}"
         if result.row.keyword:

@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 
 add_library(recurra_gpu STATIC
   backward_pass.cpp
+  bare_exchange.cpp
   batch_tables.cpp
   disk_cache.cpp
   forward_pass.cpp
@@ -13,11 +14,11 @@ add_library(recurra_gpu STATIC
   layer_pass.cpp
   padding.cpp
   planner.cpp
-  resident_cost.cpp
   resident_room.cpp
   resident_sweeper.cpp
   row_sum.cpp
   single_step.cpp
+  step_cost.cpp
   stepwise_sweeper.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)

@@ -69,6 +69,11 @@ KernelSource clear_padding_source(DataType type) {
 
 KernelSource table_source() { return source("plain", "write_table", "WriteTable"); }
 
+KernelSource exchange_source(Strategy strategy) {
+  constexpr std::array<std::string_view, 3> pairs = {"BlockPair", "ClusterPair", "GridPair"};
+  return source("bare_exchange", "bare_exchange", text("BareExchange<", pairs.at(static_cast<int>(strategy)), ">"));
+}
+
 std::vector<KernelSource> sources_of(const Choice& choice, const Problem& problem, Pass pass) {
   std::vector<KernelSource> sources = {choice.single_step ? single_step_source(problem)
                                                           : recurrence_source(choice, problem, pass)};

@@ -16,6 +16,7 @@ KernelSource copy_rows_source(DataType type);
 KernelSource dropout_source(DataType type);
 KernelSource clear_padding_source(DataType type);
 KernelSource table_source();
+KernelSource exchange_source(Strategy strategy);
 
 // Every kernel that a pass launches under this choice.
 std::vector<KernelSource> sources_of(const Choice& choice, const Problem& problem, Pass pass);

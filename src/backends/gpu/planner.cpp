@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "backends/gpu/kernels/arguments.hpp"
-#include "backends/gpu/resident_cost.hpp"
 #include "backends/gpu/resident_room.hpp"
+#include "backends/gpu/step_cost.hpp"
 
 namespace recurra::gpu {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 // Short lists, so that nearby batch sizes share a compiled kernel.
 constexpr std::array kGroupCounts = {1, 2, 3, 4, 6, 8};
 constexpr std::array kSequenceCounts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 18, 20, 24, 28, 32};
-constexpr std::array kWarpCounts = {1, 2, 4, 6, 8, 12};
+constexpr std::array kWarpCounts = {4, 8, 12};
 constexpr int kGridWarps = 8;
 
 // What Problem::backend asks for.
@@ -79,7 +79,7 @@ std::vector<Choice> resident_choices(const Problem& problem, const Hardware& har
     if (!request.allows(tiling) || !request.allows(strategy_of(tiling))) return;
     if (teams_at_once(tiling, problem, hardware) == 0 || !is_even(tiling, problem, pass)) return;
     if (const std::optional<Tiling> placed = place_weights(tiling, problem, hardware, pass)) {
-      choices.push_back({strategy_of(tiling), *placed, step_cycles(*placed, problem, hardware, pass)});
+      choices.push_back({strategy_of(tiling), *placed, resident_cycles(*placed, problem, hardware, pass)});
     }
   };
   const auto hidden = static_cast<int>(problem.hidden);
@@ -95,7 +95,6 @@ std::vector<Choice> resident_choices(const Problem& problem, const Hardware& har
   for (int warps = 1; warps <= kQuarters && hidden <= kLanes && projection == 0; warps *= 2) {
     consider({hidden, projection, problem.training, false, true, 1, warps, warps});
   }
-  std::ranges::stable_sort(choices, {}, &Choice::cycles);
   return choices;
 }
 
@@ -116,8 +115,9 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
   if (obstacle.empty()) choices = resident_choices(problem, hardware, pass, request);
   if (request.allows(Strategy::stepwise)) {
     if (is_single_step(problem)) return {{.single_step = true}};
-    choices.emplace_back();
+    choices.push_back({.cycles = choices.empty() ? 0 : stepwise_cycles(problem, hardware, pass)});
   }
+  std::ranges::stable_sort(choices, {}, &Choice::cycles);
   if (choices.empty()) {
     fail(ErrorKind::unsupported, "the back end '", problem.backend, "' cannot run this ", name_of(problem.cell), " of ",
          problem.hidden, " hidden units on ", hardware.properties.name, ": ",
@@ -129,15 +129,15 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
 std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass) {
   if (choice.single_step) return "both products and the cells in one launch, since there is one step";
   const bool forced = !problem.backend.starts_with("auto");
+  std::string_view reason = forced ? "as asked" : "the shortest estimated step";
   if (choice.strategy == Strategy::stepwise) {
-    const std::string_view obstacle = precision_obstacle(problem, hardware);
-    return text("a product and a cell kernel each step; ",
-                forced ? "as asked" : (obstacle.empty() ? "the weights do not fit on chip" : obstacle));
+    if (!forced && choice.cycles == 0) reason = precision_obstacle(problem, hardware);
+    return text("a product and a cell kernel each step; ", reason.empty() ? "the weights do not fit on chip" : reason);
   }
   const Tiling& tiling = choice.tiling;
   return text(streams_weights(tiling, problem, pass) ? "part of the weights stays" : "the weights stay",
               " on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"), " for each ",
-              counted(tiling.sequences, "sequence"), "; ", forced ? "as asked" : "the shortest estimated step");
+              counted(tiling.sequences, "sequence"), "; ", reason);
 }
 
 }  // namespace recurra::gpu

@@ -26,7 +26,7 @@ inline std::string_view name_of(Strategy strategy) { return kStrategyNames.at(st
 struct Choice {
   Strategy strategy = Strategy::stepwise;
   Tiling tiling{};           // not for stepwise
-  double cycles = 0;         // estimated for one step of the whole batch
+  double cycles = 0;         // estimated for one step of the whole batch; zero for stepwise with no rival
   bool single_step = false;  // stepwise, for a call of one step, with its products inside the kernel
 };
 

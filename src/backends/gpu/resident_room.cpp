@@ -6,14 +6,15 @@ namespace recurra::gpu {
 namespace {
 
 constexpr int kQuarterRegisters = 16384 / kLanes;
-// Loops over a warp's tiles are unrolled, so this bounds the time of a compilation.
-constexpr int kMostWarpTiles = 64;
+// A warp's products of tiles are unrolled, so this bounds the time of a compilation.
+constexpr int kMostWarpProducts = 48;
 constexpr int kMostStages = 4;
 
-// Steps of few cells are shorter than the movers' own overhead, so they move several at once.
-int burst_of(const Tiling& tiling) {
-  const int cells = tiling.sequences * tiling.groups;
-  return cells <= 2 || tiling.direct ? 8 / cells : (cells <= 4 ? 2 : 1);
+// The movers take several steps at once where one is shorter than their own turn: a direct step, and any short one
+// whose rows start on two bytes, since a mover must wait for what it reads from those.
+int burst_of(const Tiling& tiling, DataType type) {
+  const bool waits = (tiling.hidden | tiling.projection) * size_of(type) % 4 != 0;
+  return tiling.direct || waits ? std::max(1, 8 / (tiling.sequences * tiling.groups)) : 1;
 }
 
 // Zero where the movers cannot give up their registers, or where it gains nothing.
@@ -55,11 +56,11 @@ int registers_at_launch(int warps) {
 
 std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
   const auto products = [&] { return products_of(tiling, problem, pass); };
-  tiling.burst = burst_of(tiling);
+  tiling.burst = burst_of(tiling, problem.type);
   tiling.stages = kMostStages;
   if (tiling.direct) return tiling;
   const int tiles = sum_over(products(), &ProductTiling::warp_tiles);
-  if (tiles > kMostWarpTiles) return {};
+  if (tiles * parts_of(tiling.sequences, kColumns) > kMostWarpProducts) return {};
   if (hardware.properties.shifts_registers) tiling.registers = shifted_registers(tiling.warps);
 
   const int free_registers = (tiling.registers > 0 ? tiling.registers : registers_at_launch(tiling.warps)) -

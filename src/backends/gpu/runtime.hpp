@@ -20,6 +20,8 @@ struct DeviceProperties {
   bool shifts_registers = false;        // between the warps of a running block
   bool cooperates = false;              // LaunchShape::cooperative
   double memory_rate = 0;               // bytes a cycle of a multiprocessor's clock, for the whole device
+  double tensor_rate = 0;               // 16-bit operations a cycle, for one multiprocessor
+  int cache_bytes = 0;                  // of the cache that all multiprocessors share
   Index window_bytes = Index{1} << 28;  // of input terms at once in inference: enough to hide the cost of a launch
 };
 

@@ -1,6 +1,6 @@
 // The host's side of the stepwise strategy: the library's products and a cell kernel, step by step.
 #include "backends/gpu/kernel_sources.hpp"
-#include "backends/gpu/launching.hpp"
+#include "backends/gpu/padding.hpp"
 #include "backends/gpu/sweeper.hpp"
 
 namespace recurra::gpu {
@@ -13,17 +13,21 @@ class StepwiseSweeper final : public Sweeper<kPass> {
 
  public:
   StepwiseSweeper(Runtime& runtime, const Problem& problem)
-      : kernel_(load_kernel(runtime, recurrence_source({}, problem, kPass))),
+      : runtime_(runtime),
+        kernel_(load_kernel(runtime, recurrence_source({}, problem, kPass))),
         shape_(plain_shape(problem.batch * problem.hidden, problem.directions())),
-        batch_(problem.batch) {
+        batch_(problem.batch),
+        gates_(counts_of(problem.cell).gates * problem.hidden),
+        padding_(runtime, problem, problem.rows, problem.state_width()) {
     const Index hidden = problem.hidden;
-    const Index width = problem.state_width();
-    const Index gates = counts_of(problem.cell).gates * hidden;
+    const Index width = padding_.width();
     const Index projection = problem.projection;
     const int directions = problem.directions();
     const Index projection_operand = projection == 0 ? 0 : (kForward ? hidden : width);
-    const Index result = kForward ? gates : (projection == 0 ? 0 : hidden);
-    recurrent_operand_ = Region(arena_, directions, batch_, kForward ? width : gates, problem.type);
+    const Index result = kForward ? gates_ : std::max(hidden, width);
+    recurrent_operand_ = Region(arena_, directions, batch_, kForward ? width : gates_, problem.type);
+    operand_bytes_ = arena_.size();
+    if (padding_.copies()) padded_weights_ = Region(arena_, directions, gates_, width, problem.type);
     projection_operand_ = Region(arena_, directions, batch_, projection_operand, problem.type);
     result_ = Region(arena_, directions, batch_, result, accumulator_of(problem.type));
 
@@ -31,10 +35,10 @@ class StepwiseSweeper final : public Sweeper<kPass> {
     const MatrixLayout recurrent = as_stored(recurrent_operand_.stride());
     const MatrixLayout projected = as_stored(projection_operand_.stride());
     if constexpr (kForward) {
-      recurrent_ = products.plan({batch_, gates, width, recurrent, transposed(width), result_.stride()}, true);
+      recurrent_ = products.plan({batch_, gates_, width, recurrent, transposed(width), result_.stride()}, true);
       projection_ = products.plan({batch_, projection, hidden, projected, transposed(hidden), result_.stride()}, true);
     } else {
-      recurrent_ = products.plan({batch_, width, gates, recurrent, as_stored(width), width}, true);
+      recurrent_ = products.plan({batch_, width, gates_, recurrent, as_stored(width), result_.stride()}, true);
       projection_ = products.plan({batch_, hidden, projection, projected, as_stored(hidden), result_.stride()}, true);
     }
     workspace_ = arena_.take(products.workspace_bytes());
@@ -53,10 +57,11 @@ class StepwiseSweeper final : public Sweeper<kPass> {
     };
     const auto directions = static_cast<int>(weights.size());
     void* workspace = advance(scratch, workspace_);
+    const std::array<const void*, 2> matrices = recurrent_weights(weights, recurrence.width, scratch, stream);
     const auto recur = [&] {
       for (int d = 0; d < directions; ++d) {
-        void* result = kForward ? result_.at(scratch, d) : recurrence.sweeps[d].carried[0];
-        recurrent_->run(recurrent_operand_.at(scratch, d), weights[d].recurrent, result, !kForward, workspace, stream);
+        recurrent_->run(recurrent_operand_.at(scratch, d), matrices.at(d), result_.at(scratch, d), false, workspace,
+                        stream);
       }
     };
     const auto project = [&] {
@@ -95,11 +100,27 @@ class StepwiseSweeper final : public Sweeper<kPass> {
   }
 
  private:
+  // Padded copies, where those pay. Forward, the operand's spare columns then take part, and must be finite.
+  std::array<const void*, 2> recurrent_weights(std::span<const Weights> weights, Index width, void* scratch,
+                                               void* stream) const {
+    if (!padding_.copies()) return {weights.front().recurrent, weights.back().recurrent};
+    if (kForward) runtime_.zero(scratch, operand_bytes_, stream);
+    for (int d = 0; d < std::ssize(weights); ++d) {
+      padding_.pad(weights[d].recurrent, width, padded_weights_.at(scratch, d), gates_, stream);
+    }
+    return {padded_weights_.at(scratch, 0), padded_weights_.at(scratch, 1)};
+  }
+
+  const Runtime& runtime_;
   const Kernel& kernel_;
   LaunchShape shape_;
   Index batch_;
+  Index gates_;
+  Padding padding_;
   Arena arena_;
-  Region recurrent_operand_;
+  Region recurrent_operand_;  // first in the scratch
+  Index operand_bytes_ = 0;
+  Region padded_weights_;
   Region projection_operand_;
   Region result_;
   Index workspace_ = 0;

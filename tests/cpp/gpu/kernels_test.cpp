@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/gpu/bare_exchange.hpp"
 #include "gpu/emulator/emulator.hpp"
 #include "support/differential.hpp"
 
@@ -79,6 +80,7 @@ constexpr std::array kCases = {
     Case{"stepwise_projection", "stepwise", lstm, float64, 21, 9, 4},
     Case{"stepwise_gru", "stepwise", gru, bfloat16, 19, 0, 5},
     Case{"stepwise_relu", "stepwise", relu, float16, 33, 0, 3},
+    Case{"block_of_an_odd_16_bit_width", "block:sequences=9,warps=8", lstm, float16, 45, 0, 10},
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
@@ -167,6 +169,15 @@ TEST(Kernels, ReadTablesLongerThanOneLaunchCarries) {
   Problem problem = problem_of(kCases[0]);
   problem.direction = Direction::forward;
   EXPECT_TRUE(agrees(problem, random_batch(BatchKind::packed, 1100, 2)));
+}
+
+TEST(Kernels, PassACountThroughEveryBareExchange) {
+  for (const char* strategy : {"block", "cluster", "grid"}) {
+    alignas(128) std::array<unsigned, kExchangeBytes / sizeof(unsigned)> memory{};
+    memory.fill(1);
+    launch_bare_exchange(emulator::kHopper, strategy, 9, memory.data(), nullptr);
+    EXPECT_EQ(memory[0], 9) << strategy;
+  }
 }
 
 // With no bias a ReLU layer is homogeneous, so every scale is as easy as every other, if the range is kept.

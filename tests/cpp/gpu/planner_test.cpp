@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
+#include <map>
 #include <regex>
 #include <set>
 #include <sstream>
@@ -21,10 +22,11 @@ using enum DataType;
 constexpr std::array kPasses = {Pass::forward, Pass::backward};
 
 // `groups` are the sizes of the groups of multiprocessors that a cluster cannot leave.
-Hardware hardware(const char* architecture, int shared_kib, int largest_cluster, const std::vector<int>& groups) {
-  Hardware result = {
-      {architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1, largest_cluster == 16, true, 1500},
-      {}};
+Hardware hardware(const char* architecture, int shared_kib, int largest_cluster, double tensor_rate,
+                  const std::vector<int>& groups) {
+  Hardware result = {{architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1, largest_cluster == 16,
+                      true, 1500, tensor_rate, 50 << 20},
+                     {}};
   for (const int group : groups) {
     result.properties.multiprocessors += group;
     for (int size = 1; size <= largest_cluster; ++size) result.resident_clusters.at(size) += group / size;
@@ -32,9 +34,9 @@ Hardware hardware(const char* architecture, int shared_kib, int largest_cluster,
   return result;
 }
 
-Hardware ampere() { return hardware("sm_80", 163, 1, {108}); }
-Hardware hopper() { return hardware("sm_90a", 227, 16, {18, 18, 18, 18, 18, 16, 16, 10}); }
-Hardware blackwell() { return hardware("sm_120", 99, 8, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}); }
+Hardware ampere() { return hardware("sm_80", 163, 1, 2048, {108}); }
+Hardware hopper() { return hardware("sm_90a", 227, 16, 4096, {18, 18, 18, 18, 18, 16, 16, 10}); }
+Hardware blackwell() { return hardware("sm_120", 99, 8, 1024, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}); }
 
 Problem layer(CellKind cell, DataType type, Index hidden, Index batch) {
   return {.cell = cell,
@@ -84,8 +86,7 @@ TEST(Planner, OffersOnlyWhatTheDeviceHolds) {
       problem.projection = hidden % 2 * (hidden / 3);
       for (const Pass pass : kPasses) {
         std::vector<Choice> choices = rank_choices(problem, device, pass);
-        ASSERT_EQ(choices.back().strategy, Strategy::stepwise);
-        choices.pop_back();
+        ASSERT_EQ(std::erase_if(choices, [](const Choice& each) { return each.strategy == Strategy::stepwise; }), 1);
         for (const Choice& choice : choices) {
           const LaunchShape shape = launch_shape(choice.tiling, problem, device, pass);
           EXPECT_LE(shape.shared_bytes, device.properties.shared_bytes);
@@ -120,6 +121,7 @@ TEST(Planner, SaysWhyItGoesStepByStep) {
   EXPECT_TRUE(contains(reason(layer(gru, float64, 64, 8), hopper()), "float64"));
   EXPECT_TRUE(contains(reason(layer(gru, float16, 64, 8), old), "tensor cores"));
   EXPECT_TRUE(contains(reason(layer(lstm, float16, 8192, 8), hopper()), "do not fit"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 2048, 2048), hopper()), "shortest"));
 }
 
 TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {
@@ -182,10 +184,14 @@ TEST_P(SuiteKernels, CompileWithoutSpilling) {
 
   const Hardware device = GetParam()();
   std::set<KernelSource> sources;
+  std::map<KernelSource, int> launch_registers;
   for (const Problem& problem : suite()) {
     for (const Pass pass : kPasses) {
       if (pass == Pass::backward && !problem.training) continue;
-      for (const KernelSource& source : sources_of(best(problem, device, pass), problem, pass)) sources.insert(source);
+      const Choice choice = best(problem, device, pass);
+      for (const KernelSource& source : sources_of(choice, problem, pass)) sources.insert(source);
+      if (choice.tiling.registers > 0)
+        launch_registers[recurrence_source(choice, problem, pass)] = registers_at_launch(choice.tiling.warps);
     }
   }
   ASSERT_GT(sources.size(), 20);
@@ -193,6 +199,10 @@ TEST_P(SuiteKernels, CompileWithoutSpilling) {
   for (const KernelSource& source : sources) {
     const std::string log = compiler->compile(source, device.properties.architecture).log;
     EXPECT_TRUE(std::regex_search(log, clean)) << source.type << '\n' << log;
+    // With fewer, the working warps would wait for ever for those that the movers hand over.
+    if (const auto shifting = launch_registers.find(source); shifting != launch_registers.end()) {
+      EXPECT_TRUE(contains(log, text("Used ", shifting->second, " registers").c_str())) << source.type << '\n' << log;
+    }
   }
 }
 

@@ -21,3 +21,14 @@ CASES = [
 
 def test_every_cell_and_option_runs_at_a_tiny_size(target):
     check_all([case for case in CASES if each_precision(target, [case.precision])], target)
+
+
+@pytest.mark.gpu
+def test_the_kernels_of_tiny_layers_and_of_odd_widths_run():
+    cases = [
+        Case("lstm", "tf32", hidden=19, steps=19, layout="device-lengths", resets=True, direction="both"),
+        Case("gru", "float16", hidden=19, steps=5, batch=301),
+        Case("gru", "tf32", input=53, hidden=51, steps=3, batch=601),
+        Case("lstm", "float32", input=53, hidden=51, steps=3, batch=101),
+    ]
+    check_all(cases, "cuda")

@@ -65,7 +65,7 @@ def test_more_than_two_to_the_31_elements_work():
     few = x.detach()[:, rows].cpu().double().requires_grad_()
     y = stock(few)[0]
     expected = measures(y, *torch.autograd.grad(y, [few, *stock.parameters()], dy[:, rows].cpu().double()))
-    for name in ("auto", "cluster", "stepwise") if torch.cuda.get_device_capability()[0] >= 9 else ("auto", "stepwise"):
+    for name in ["auto", "grid", "stepwise"] + ["cluster"] * (torch.cuda.get_device_capability()[0] >= 9):
         print(name)
         with recurra.backend(name):
             with torch.no_grad():

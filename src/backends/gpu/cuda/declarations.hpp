@@ -28,6 +28,7 @@ constexpr int kDeviceCooperativeLaunch = 95;
 constexpr int kDeviceClock = 13;
 constexpr int kDeviceMemoryClock = 36;
 constexpr int kDeviceMemoryBusBits = 37;
+constexpr int kDeviceCacheBytes = 38;
 
 constexpr int kFunctionMaxThreads = 0;
 constexpr int kFunctionStaticSharedBytes = 1;

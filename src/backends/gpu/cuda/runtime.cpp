@@ -24,6 +24,12 @@ int device_at(int index) {
   return device;
 }
 
+// The driver does not say. These are the data centre's chips, and then all others.
+double tensor_rate(int major, int minor) {
+  if (major == 9 || major == 10) return 4096;
+  return major == 8 && minor == 0 ? 2048 : 1024;
+}
+
 DeviceProperties properties_of(int device) {
   const auto attribute = [&](int which) {
     int value = 0;
@@ -44,7 +50,9 @@ DeviceProperties properties_of(int device) {
           .cooperates = attribute(kDeviceCooperativeLaunch) != 0,
           // The bus carries two words a cycle.
           .memory_rate =
-              2.0 * attribute(kDeviceMemoryClock) * attribute(kDeviceMemoryBusBits) / 8 / attribute(kDeviceClock)};
+              2.0 * attribute(kDeviceMemoryClock) * attribute(kDeviceMemoryBusBits) / 8 / attribute(kDeviceClock),
+          .tensor_rate = tensor_rate(major, minor),
+          .cache_bytes = attribute(kDeviceCacheBytes)};
 }
 
 class CudaRuntime final : public Runtime {

@@ -179,11 +179,17 @@ struct TableArguments {
   int values[capacity];
 };
 
+struct ExchangeArguments {
+  void* memory;
+  unsigned steps;
+};
+
 // Threads a block, for kernels that take no tiling.
 constexpr int kPlainThreads = 256;
 constexpr int kPackThreads = 512;
 constexpr int kBiasThreads = 512;
 constexpr int kSingleStepThreads = 128;
+constexpr int kExchangeThreads = 64;
 
 constexpr int kSingleStepSequences = 8;                   // a block
 constexpr int kSingleStepPitch = kSingleStepThreads + 1;  // so that threads can each read a row, from different banks

@@ -10,8 +10,9 @@
 
 namespace recurra::gpu {
 
-// A thread moves the same few units, a Piece, of every block of a row.
-template <class Unit, DockTiling D, class Piece>
+// A thread moves the same few units, a Piece, of every block of a row. Finding a row takes longer than moving a piece
+// of it, so where pieces are narrow, a thread may move up to kMostShare of them.
+template <class Unit, DockTiling D, class Piece, int kMostShare>
 class Movers {
   using T = typename Unit::Stored;
   using Byte = unsigned char;
@@ -21,6 +22,13 @@ class Movers {
   static constexpr int kThreads = kMoverWarps / 2 * kLanes;  // that load; as many store
   static constexpr int kSlotBytes = D.slot_bytes();
   static constexpr int kPieces = kSlotBytes / sizeof(Piece);  // in a slot
+  static constexpr int kShare = [] {
+    int share = 1;
+    while (share < kMostShare && kRows * kPieces / share > kThreads) share *= 2;
+    return share;
+  }();
+  static constexpr int kRowJobs = kPieces / kShare;
+  static constexpr int kPieceUnits = sizeof(Piece) / sizeof(T);
   static constexpr int kFlags = D.flags_offset();
   static constexpr int kEntries = D.entries_offset();
   static constexpr int kInputs = D.inputs_offset();
@@ -38,7 +46,7 @@ class Movers {
   }
 
  private:
-  // A piece of each block of one row.
+  // A share of each block of one row. Its pieces lie kRowJobs apart.
   struct Job {
     int row;    // in the burst
     int index;  // among the pieces of a slot
@@ -46,16 +54,17 @@ class Movers {
     bool exists;
 
     template <class SomeBand>
-    [[nodiscard]] RECURRA_INLINE bool within(SomeBand band) const {
-      return exists && (width_of(band) == kClusterUnits || unit < width_of(band));
+    [[nodiscard]] RECURRA_INLINE bool within(SomeBand band, int piece) const {
+      return width_of(band) == kClusterUnits || unit < width_of(band) - piece * kRowJobs * kPieceUnits;
     }
     // In the part of the dock that begins at `stage`.
-    RECURRA_INLINE Piece* docked(Byte* stage, int slots, int slot) const {
-      return reinterpret_cast<Piece*>(stage + row * slots * kSlotBytes) + index + slot * kPieces;
+    RECURRA_INLINE Piece* docked(Byte* stage, int slots, int slot, int piece) const {
+      return reinterpret_cast<Piece*>(stage + row * slots * kSlotBytes) + index + (slot * kPieces + piece * kRowJobs);
     }
     template <class SomeBand>
-    RECURRA_INLINE Piece* in_row(SomeBand band, const T* start, int block) const {
-      return reinterpret_cast<Piece*>(const_cast<T*>(start) + static_cast<unsigned>(unit) + block * width_of(band));
+    RECURRA_INLINE Piece* in_row(SomeBand band, const T* start, int block, int piece) const {
+      return reinterpret_cast<Piece*>(const_cast<T*>(start) + static_cast<unsigned>(unit) + block * width_of(band)) +
+             piece * kRowJobs;
     }
   };
 
@@ -90,15 +99,14 @@ class Movers {
 
   template <class Function>
   RECURRA_INLINE void for_each_job(Function function) const {
-    constexpr unsigned count = kRows * kPieces;
+    constexpr unsigned count = kRows * kRowJobs;
     const auto pass = [&](unsigned first) {
       const unsigned job = first + first_in_warp_ + lane_index();
       const bool exists = count % kThreads == 0 || job < count;
-      const int index = static_cast<int>(job % kPieces);
-      function(Job{exists ? static_cast<int>(job / kPieces) : 0, index,
-                   first_unit_ + index * static_cast<int>(sizeof(Piece) / sizeof(T)), exists});
+      const int index = static_cast<int>(job % kRowJobs);
+      function(Job{exists ? static_cast<int>(job / kRowJobs) : 0, index, first_unit_ + index * kPieceUnits, exists});
     };
-    if constexpr (count <= 2 * kThreads) {
+    if constexpr (count <= (kShare > 1 ? 1 : 2) * kThreads) {
       RECURRA_UNROLL
       for (unsigned first = 0; first < count; first += kThreads) pass(first);
     } else {
@@ -130,10 +138,12 @@ class Movers {
                            Unit::forward ? 0 : static_cast<int>(shuffle(own.earlier_row, job.row))};
       if (!job.exists) return;
       Unit::for_each_input(arguments_, at, [&](auto band, const T* start, bool exists) {
-        const bool reads = exists && at.row != Position::none && job.within(band);
         RECURRA_UNROLL
-        for (int block = 0; block < band.count; ++block) {
-          copy(job.docked(stage, Unit::input_slots, band.first + block), job.in_row(band, start, block), reads);
+        for (int i = 0; i < kShare * band.count; ++i) {
+          const int piece = i / band.count;
+          const int block = i % band.count;
+          copy(job.docked(stage, Unit::input_slots, band.first + block, piece), job.in_row(band, start, block, piece),
+               exists && at.row != Position::none && job.within(band, piece));
         }
       });
     });
@@ -171,27 +181,32 @@ class Movers {
       for_each_job([&](const Job& job) {
         const auto row = static_cast<int>(shuffle(own_row, job.row));
         if (row == Position::none || !job.exists) return;
-        Piece pieces[Unit::output_slots];
         RECURRA_UNROLL
-        for (int slot = 0; slot < Unit::output_slots; ++slot)
-          pieces[slot] = *job.docked(stage, Unit::output_slots, slot);
-        store(job, row, false, [&](int slot) { return pieces[slot]; });
+        for (int piece = 0; piece < kShare; ++piece) {
+          Piece slots[Unit::output_slots];
+          RECURRA_UNROLL
+          for (int slot = 0; slot < Unit::output_slots; ++slot)
+            slots[slot] = *job.docked(stage, Unit::output_slots, slot, piece);
+          store(job, piece, row, false, [&](int slot) { return slots[slot]; });
+        }
       });
     }
     for_each_job([&](const Job& job) {
-      if (job.row >= S.sequences) return;
-      for_each_padding_row(arguments_.sequences, arguments_.sweeps[plane_index()], sequence_of(job.row),
-                           [&](int row) { store(job, row, true, [](int /*slot*/) { return Piece{}; }); });
+      if (job.row >= S.sequences || !job.exists) return;
+      for_each_padding_row(arguments_.sequences, arguments_.sweeps[plane_index()], sequence_of(job.row), [&](int row) {
+        RECURRA_NO_UNROLL
+        for (int piece = 0; piece < kShare; ++piece) store(job, piece, row, true, [](int /*slot*/) { return Piece{}; });
+      });
     });
   }
 
   template <class PieceOfSlot>
-  RECURRA_INLINE void store(const Job& job, int row, bool padding, PieceOfSlot piece_of) const {
+  RECURRA_INLINE void store(const Job& job, int piece, int row, bool padding, PieceOfSlot piece_of) const {
     Unit::for_each_output(arguments_, row, padding, [&](auto band, T* start) {
-      if (!job.within(band)) return;
+      if (!job.within(band, piece)) return;
       RECURRA_UNROLL
       for (int block = 0; block < band.count; ++block)
-        store_global(job.in_row(band, start, block), piece_of(band.first + block));
+        store_global(job.in_row(band, start, block, piece), piece_of(band.first + block));
     });
   }
 
@@ -223,9 +238,9 @@ RECURRA_INLINE void run_movers(const typename Unit::Arguments& arguments, const 
   constexpr int common = (D.tiling.hidden | D.tiling.projection) * D.element_bytes;
   constexpr int widest = common % 16 == 0 ? 16 : (common % 4 == 0 ? 4 : 2);
   if (widest == D.element_bytes || arguments.aligned) {
-    Movers<Unit, D, typename PieceOf<widest>::Type>::run(arguments, seat);
+    Movers<Unit, D, typename PieceOf<widest>::Type, 16 / widest>::run(arguments, seat);
   } else {
-    Movers<Unit, D, typename PieceOf<D.element_bytes>::Type>::run(arguments, seat);
+    Movers<Unit, D, typename PieceOf<D.element_bytes>::Type, 1>::run(arguments, seat);
   }
 }
 

@@ -123,8 +123,8 @@ struct StepwiseForward {
   }
 };
 
-// A step is the cell, then the recurrent product, which adds to the carried gradient of h. With a projection, its
-// phase and its product come first.
+// A step is the cell, then the recurrent product, which the next phase adds to the gradient of h. With a projection,
+// its phase and its product come first.
 template <class Cell, class T, bool kProjected>
 struct StepwiseBackward {
   using Arguments = StepwiseArguments<BackwardRecurrence>;
@@ -137,8 +137,12 @@ struct StepwiseBackward {
       const auto dbias = [&](int slot) -> double& {
         return cell.unit.dbias(arguments.recurrence, cell.sequence, slot);
       };
+      const bool follows_product =
+          arguments.phase != StepPhase::begin && !(kProjected && arguments.phase == StepPhase::cell);
+      if (follows_product && cell.unit.has_h()) cell.state[0] += cell.template in<V>(arguments.result);
       const V dh = cell.unit.dh(cell.state, cell.entry, cell.inputs);
       if (arguments.phase == StepPhase::begin) {
+        cell.template in<V>(arguments.result) = 0;
         for (int k = 0; k < Unit::gate_slots; ++k) dbias(k) = 0;
       } else if (kProjected && arguments.phase == StepPhase::projection && cell.unit.has_h()) {
         cell.template in<T>(arguments.projection_operand) = rounded<T>(dh);

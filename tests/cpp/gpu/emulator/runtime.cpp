@@ -77,11 +77,12 @@ void Device::begin_work(const std::string& name, void* stream) const {
 recurra::gpu::Runtime& recurra::gpu::open_runtime(int device_index) {
   using namespace emulator;
   static std::array<EmulatedRuntime, 5> runtimes = {{
-      {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700}},
-      {kSecondHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700, 16 << 10}},
-      {kAmpere, {"Emulated A100", "sm_80", 108, 163 << 10, true, false, false, true, 1400}},
-      {kTuring, {"Emulated T4", "sm_75", 40, 64 << 10, false, false, false, true, 200}},
-      {kSlice, {"Emulated slice of an A100", "sm_80", 14, 48 << 10, true, false, false, true, 180}},
+      {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700, 4096, 50 << 20}},
+      {kSecondHopper,
+       {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700, 4096, 50 << 20, 16 << 10}},
+      {kAmpere, {"Emulated A100", "sm_80", 108, 163 << 10, true, false, false, true, 1400, 2048, 40 << 20}},
+      {kTuring, {"Emulated T4", "sm_75", 40, 64 << 10, false, false, false, true, 200, 1024, 4 << 20}},
+      {kSlice, {"Emulated slice of an A100", "sm_80", 14, 48 << 10, true, false, false, true, 180, 2048, 5 << 20}},
   }};
   if (device_index < 0 || device_index >= std::ssize(runtimes)) {
     fail(ErrorKind::invalid_argument, "the device index is ", device_index, "; the emulator has ", runtimes.size());
