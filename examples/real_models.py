@@ -105,6 +105,7 @@ def encodec(size: Size) -> dict[str, Step]:
 def lightning(size: Size) -> dict[str, Step]:
     """Ten updates of a language model, with two layers of LSTM of 512 units, in mixed precision."""
     import lightning
+    from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
     class LanguageModel(lightning.LightningModule):
         def __init__(self) -> None:
@@ -132,7 +133,8 @@ def lightning(size: Size) -> dict[str, Step]:
     def fit() -> list[Tensor]:
         model = copy.deepcopy(untrained)
         model.lstm.flatten_parameters()
-        lightning.Trainer(accelerator=size.device, devices=1, precision=precision, max_epochs=1, **quiet).fit(
+        alone: Any = {"devices": 1, "plugins": LightningEnvironment()}  # or it looks for a cluster, and may start MPI
+        lightning.Trainer(accelerator=size.device, precision=precision, max_epochs=1, **alone, **quiet).fit(
             model, batches
         )
         return [torch.stack(model.losses)]

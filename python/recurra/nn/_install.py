@@ -112,6 +112,12 @@ def _dispatcher_door(operator: Any, cell: str, key: str) -> Callable[..., Any]:
 
 _PYTHON_DOORS = {name: _python_door(name) for name in _CELLS}
 
+_STOCK_FLATTEN = torch.nn.RNNBase.flatten_parameters
+
+
+def _leave_weights_in_place(self: torch.nn.RNNBase) -> None:
+    """Moving them into cuDNN's buffer would part them from FSDP's memory, and break a compiled graph."""
+
 
 def _let_dynamo_in(allowed: bool) -> None:
     # Assigning to the option would change it for this thread alone.
@@ -138,6 +144,8 @@ def install() -> None:
         for operator, door, key in doors:
             _library.impl(operator, door, key, with_keyset=True)
         vars(torch._VF).update(_PYTHON_DOORS)
+        if _HAS_CUDA:
+            torch.nn.RNNBase.flatten_parameters = _leave_weights_in_place  # type: ignore[method-assign]
         _let_dynamo_in(True)
 
 
@@ -148,6 +156,7 @@ def uninstall() -> None:
         if _library is None:
             return
         _let_dynamo_in(False)
+        torch.nn.RNNBase.flatten_parameters = _STOCK_FLATTEN  # type: ignore[method-assign]
         for name in _PYTHON_DOORS:
             delattr(torch._VF, name)
         _library._destroy()

@@ -63,6 +63,7 @@ def test_one_graph_trains_at_every_length_and_batch(installed, engine_calls, dev
     layer = make_layer(cell, 13, HIDDEN, 2, nn=nn, batch_first=True, bidirectional=True).to(device, torch.float64)
 
     def forward(x):
+        layer.flatten_parameters()  # as many models do
         return layer(before(x).tanh())
 
     fast = compiled(forward, backend, dynamic=True)

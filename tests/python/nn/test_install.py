@@ -115,6 +115,19 @@ def test_uninstall_brings_back_pytorch_s_own_results(engine_calls, device):
     assert not torch._dynamo.config.allow_rnn
 
 
+@pytest.mark.gpu
+def test_weights_move_into_cudnn_s_buffer_only_after_uninstall(installed):
+    layer = torch.nn.LSTM(13, HIDDEN).cuda()
+
+    def buffers():
+        layer.flatten_parameters()
+        return len({weight.untyped_storage().data_ptr() for weight in layer.parameters()})
+
+    assert buffers() == 4
+    recurra.uninstall()
+    assert buffers() == 1
+
+
 def test_what_the_engine_lacks_stays_with_pytorch(request, engine_calls):
     layer, x = torch.nn.GRU(3, 4, dtype=torch.complex64), torch.randn(5, 2, 3, dtype=torch.complex64)
     real, wrapped = torch.nn.GRU(3, 4), TwoTensor(x.real.clone(), x.imag.clone())
