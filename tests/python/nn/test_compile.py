@@ -158,7 +158,7 @@ def test_a_mistake_is_named_while_compiling(installed):
 @either_kind
 def test_reduce_overhead_trains_and_draws_new_masks(installed, engine_calls, device, nn):
     layer = nn.LSTM(13, HIDDEN, 2, dropout=0.5).to(device)
-    fast = torch.compile(layer, mode="reduce-overhead", fullgraph=True)
+    fast = torch.compile(layer, mode="reduce-overhead", fullgraph=True, dynamic=False)
 
     def step(function, x):
         torch.compiler.cudagraph_mark_step_begin()
