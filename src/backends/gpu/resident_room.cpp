@@ -27,8 +27,10 @@ int shifted_registers(int warps) {
 // What a working thread needs beside its tiles.
 int working_registers(const Tiling& tiling, const Problem& problem, Pass pass) {
   const CellCounts cell = counts_of(problem.cell);
-  const int a_round = pass == Pass::forward ? cell.states + 1 : cell.states + 2;
+  const int a_round = pass == Pass::forward ? cell.states + 1 : cell.states + 3;
   int count = 48 + (tiling.sequences > kColumns ? 12 : 0) + (problem.projection > 0 ? 16 : 0);
+  // Forward holds a bias for each gate, and in float32 a scale.
+  if (pass == Pass::forward) count += cell.gates + (problem.type == DataType::float32 ? 2 * cell.gates + 4 : 0);
   if (tiling.grid) count += std::max(0, 4 * products_of(tiling, problem, pass).front().pieces_in_flight() - 16);
   return count + tiling.rounds() * a_round;
 }
@@ -77,10 +79,10 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   tiling.stages = 2;
   tiling.shared_tiles = 0;
   const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
-  if (!tiling.grid || free_bytes < 0) return {};
+  if (!tiling.grid || free_bytes < 0 || tiling.sequences > 2 * kColumns) return {};
 
   // Tiles on their way from the cache need registers too.
-  tiling.register_tiles = std::max(0, tiling.register_tiles - 2);
+  tiling.register_tiles = std::max(0, tiling.register_tiles - 1 - parts_of(tiling.sequences, kColumns));
   tiling.shared_tiles = free_bytes / (tiling.warps * kTileBytes);
   return tiling;
 }

@@ -53,8 +53,8 @@ double grid_exchange_cycles(const ProductTiling& product, int teams, const Devic
   const int trips = parts_of(product.sum_pieces() * product.addends(), tiling.warps * kLanes) *
                     parts_of(parts_of(tiling.blocks(), product.addends()), product.pieces_in_flight());
   const double bytes = 16.0 * product.ring_pieces() * teams;
-  return 600 + 670.0 * trips + 87.0 * product.collected_pieces() +
-         (0.34 * bytes + 0.23 * past_cache(2 * bytes, 0.23, device)) / kKiB;
+  return 550 + 720.0 * trips + 90.0 * product.collected_pieces() +
+         (0.33 * bytes + 0.43 * past_cache(2 * bytes, 0.33, device)) / kKiB;
 }
 
 double chain_cycles(const Tiling& tiling, const Problem& problem, const DeviceProperties& device, Pass pass,
