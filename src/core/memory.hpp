@@ -11,6 +11,16 @@
 
 namespace recurra {
 
+constexpr Index kHugePage = Index{1} << 21;
+
+// Large allocations come fresh from the system, and on small pages their first use is mostly page faults.
+inline void advise_huge_pages(void* memory, Index bytes) {
+  const auto skipped = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(memory) % kHugePage);
+  if (bytes - skipped >= kHugePage) {
+    madvise(advance(memory, skipped), (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
 // Uninitialised host memory, fit for a workspace.
 class Memory {
  public:
@@ -23,16 +33,12 @@ class Memory {
     if (data_ == nullptr) {
       throw std::bad_alloc();
     }
-    if (huge) {
-      madvise(data_.get(), size, MADV_HUGEPAGE);
-    }
+    advise_huge_pages(data_.get(), size);
   }
 
   [[nodiscard]] void* data() const { return data_.get(); }
 
  private:
-  static constexpr Index kHugePage = Index{1} << 21;
-
   struct Free {
     void operator()(void* memory) const { std::free(memory); }
   };

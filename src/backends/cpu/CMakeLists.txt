@@ -16,6 +16,8 @@ endif()
 # Optimised in every build type, so that no inline function is left for the linker to share between instruction sets.
 add_library(recurra_cpu_kernels OBJECT ${instruction_sets} simd/baseline.cpp)
 target_compile_options(recurra_cpu_kernels PRIVATE -O3 -ffp-contract=fast)
+# Interleaves the gates' long chains, which would otherwise fill the processor's queues one at a time. Clang does so anyway.
+target_compile_options(recurra_cpu_kernels PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 add_library(recurra_cpu STATIC backward.cpp cpu.cpp forward.cpp peaks.cpp split.cpp threads.cpp walk.cpp ${processor}
             $<TARGET_OBJECTS:recurra_cpu_kernels>)

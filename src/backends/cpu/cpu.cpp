@@ -15,9 +15,9 @@ std::string describe(const Split& split) {
   if (split.threads() == 1) {
     return "one thread";
   }
-  return text(split.threads(),
-              " threads: directions x batch slices x shares of the hidden units = ", split.crews / split.slices, " x ",
-              split.slices, " x ", split.members);
+  return text(split.threads(), " threads: directions x batch slices x ",
+              split.solo ? "the recurrence and its feeders = " : "shares of the hidden units = ",
+              split.crews / split.slices, " x ", split.slices, " x ", split.members);
 }
 
 template <class Real>
@@ -43,11 +43,13 @@ class CpuStage final : public Stage {
   [[nodiscard]] Explanation explain(Pass pass) const override {
     const Layer<Real>& layer = pass == Pass::forward ? forward_.layer() : backward_.value().layer();
     const bool in_place = pass == Pass::forward && layer.reads_weights_in_place();
-    return {name_, text(in_place ? "weights read in place, as the call is short" : "packed weights", "; chunks of ",
+    return {name_, text(in_place ? "weights read in place, as the call is short" : "packed weights",
+                        layer.split.solo ? ", half of the recurrent ones read at each step" : "", "; chunks of ",
                         layer.chunk, " rows; ", describe(layer.split))};
   }
 
   void forward(const Call& call, const Inputs& inputs, const Outputs& outputs) const override {
+    advise_huge_pages(outputs.reserve, reserve_bytes());
     forward_.run(call, inputs, outputs);
   }
   void backward(const Call& call, const Inputs& inputs, const Gradients& gradients) const override {

@@ -10,25 +10,6 @@ constexpr Index kStrip = 24;
 }  // namespace
 
 template <class Real>
-struct Forward<Real>::DirectionWeights {
-  DirectionWeights(Region& region, const Layer<Real>& layer)
-      : input(region, layer, layer.cell.gates, layer.hidden, layer.input),
-        recurrent(region, layer, layer.cell.gates - (layer.variant.reset_before ? 1 : 0), layer.hidden, layer.state),
-        candidate(region, layer, 1, layer.variant.reset_before ? layer.hidden : 0, layer.state),
-        projection(region, layer, 1, layer.problem.projection, layer.hidden),
-        peepholes(layer.variant.peepholes ? region.rows<Real>(3, layer.hidden) : Rows<Real>{}) {}
-
-  void pack(const Weights& given, Range units, Range projected) const {
-    input.pack(given.input, given.input_bias, units);
-    recurrent.pack(given.recurrent, given.recurrent_bias, units);
-    projection.pack(given.projection, nullptr, projected);
-  }
-
-  ForwardWeights<Real> input, recurrent, candidate, projection;
-  Rows<Real> peepholes;
-};
-
-template <class Real>
 struct Forward<Real>::JobBuffers {
   JobBuffers(Region& region, const Layer<Real>& layer)
       : x(region.rows<Real>(layer.chunk, layer.input)),
@@ -57,14 +38,7 @@ class Forward<Real>::Member {
         given_(inputs.weights[job.direction]),
         weights_(pass.weights_of(scratch, job.direction)),
         buffers_(pass.buffers_.at(scratch, job.index)),
-        x_(layer_.matrix(inputs.x, layer_.input)),
-        h0_(layer_.by_sequence(inputs.h0, layer_.state, job.direction)),
-        c0_(layer_.by_sequence(inputs.c0, layer_.hidden, job.direction)),
-        y_(layer_.by_step(outputs.y, layer_.state, job.direction)),
-        cell_states_(layer_.by_step(outputs.cell_states, layer_.hidden, job.direction)),
-        hn_(layer_.by_sequence(outputs.hn, layer_.state, job.direction)),
-        cn_(layer_.by_sequence(outputs.cn, layer_.hidden, job.direction)),
-        reserve_(layer_.reserve_of(static_cast<Real*>(outputs.reserve), job.direction)) {}
+        tensors_(layer_, inputs, outputs, job.direction) {}
 
   void run(const Group& group) {
     start(group);
@@ -85,8 +59,8 @@ class Forward<Real>::Member {
  private:
   void start(const Group& group) {
     for (Index i = 0; i < group.size(); ++i) {
-      h0_.load(group.sequence(i), columns_, buffers_.h[i]);
-      c0_.load(group.sequence(i), units_, buffers_.c[i]);
+      tensors_.h0.load(group.sequence(i), columns_, buffers_.h[i]);
+      tensors_.c0.load(group.sequence(i), units_, buffers_.c[i]);
       if (group.length(i) == 0) {
         store_final_state(group, i);
       } else if (group.starts_afresh(i, group.first_time(i))) {
@@ -96,15 +70,15 @@ class Forward<Real>::Member {
       std::copy_n(buffers_.h[i] + columns_.first, columns_.size(), buffers_.next_h[i] + columns_.first);
 
       for (auto [time, end] = group.padding(i); time < end; ++time) {
-        y_.zero(group.row(i, time), columns_);
-        cell_states_.zero(group.row(i, time), units_);
+        tensors_.y.zero(group.row(i, time), columns_);
+        tensors_.cell_states.zero(group.row(i, time), units_);
       }
     }
   }
 
   void project_inputs(const Walk& walk) const {
     for (auto [slot, end] = job_.share(walk.slots()); slot < end; ++slot) {
-      x_.load(walk.rows()[slot], {0, layer_.input}, buffers_.x[slot]);
+      tensors_.x.load(walk.rows()[slot], {0, layer_.input}, buffers_.x[slot]);
     }
     job_.meet();
     weights_.input.multiply(given_.input, buffers_.x, walk.slots(), units_, input_terms(0, units_));
@@ -125,7 +99,12 @@ class Forward<Real>::Member {
   void sweep(const Walk& walk, const Walk::Step& step, const ForwardWeights<Real>& weights, Rows<const Real> left,
              CellKernel<Real> cell, Rows<Real> h) const {
     const Rows<Real> strip = buffers_.strips.from(job_.member * layer_.group, 0);
-    units_.for_each_piece(kStrip / layer_.cell.gates * layer_.kernels.lanes, [&](Range units) {
+    const Index most = kStrip / layer_.cell.gates * layer_.kernels.lanes;
+    const Index strips = divide_up(units_.size(), most);
+    for (Index i = 0; i < strips; ++i) {
+      // To and fro, so that a step starts with the weights that are still cached.
+      const Index first = units_.first + (step.time % 2 == 0 ? i : strips - 1 - i) * most;
+      const Range units = {first, std::min(first + most, units_.last)};
       weights.multiply(given_.recurrent, left, step.alive, units, strip);
       cell(layer_.cell_range(walk, step, units),
            {.input = input_terms(step.slot, units),
@@ -133,14 +112,14 @@ class Forward<Real>::Member {
             .previous_h = layer_.projects() ? h : buffers_.h,  // an LSTM ignores it
             .h = h,
             .c = buffers_.c,
-            .reserve = reserve_,
+            .reserve = tensors_.reserve,
             .peepholes = weights_.peepholes});
-    });
+    }
   }
 
   void project_outputs(const Walk& walk, const Walk::Step& step) const {
-    for (Index i = 0; i < step.alive && reserve_.data != nullptr; ++i) {
-      Real* kept = reserve_[walk.rows()[step.slot + i]] + layer_.cell.saved * layer_.hidden;
+    for (Index i = 0; i < step.alive && tensors_.reserve.data != nullptr; ++i) {
+      Real* kept = tensors_.reserve[walk.rows()[step.slot + i]] + layer_.cell.saved * layer_.hidden;
       std::copy_n(buffers_.unprojected[i] + units_.first, units_.size(), kept + units_.first);
     }
     job_.meet();
@@ -151,8 +130,8 @@ class Forward<Real>::Member {
   void finish(const Group& group, const Walk& walk, const Walk::Step& step) const {
     for (Index i = 0; i < step.alive; ++i) {
       const Index row = walk.rows()[step.slot + i];
-      y_.store(row, columns_, buffers_.h[i]);
-      cell_states_.store(row, units_, buffers_.c[i]);
+      tensors_.y.store(row, columns_, buffers_.h[i]);
+      tensors_.cell_states.store(row, units_, buffers_.c[i]);
       if (step.time == group.last_time(i)) {
         store_final_state(group, i);
       } else if (group.starts_afresh(i, group.next(step.time))) {
@@ -162,8 +141,8 @@ class Forward<Real>::Member {
   }
 
   void store_final_state(const Group& group, Index i) const {
-    hn_.store(group.sequence(i), columns_, buffers_.h[i]);
-    cn_.store(group.sequence(i), units_, buffers_.c[i]);
+    tensors_.hn.store(group.sequence(i), columns_, buffers_.h[i]);
+    tensors_.cn.store(group.sequence(i), units_, buffers_.c[i]);
   }
 
   void clear_state(Index i) const {
@@ -179,11 +158,9 @@ class Forward<Real>::Member {
   Job job_;
   Range units_, columns_;
   Weights given_;
-  DirectionWeights weights_;
+  LayerWeights<Real> weights_;
   JobBuffers buffers_;
-  Source<Real> x_, h0_, c0_;
-  Destination<Real> y_, cell_states_, hn_, cn_;
-  Rows<Real> reserve_;
+  ForwardTensors<Real> tensors_;
 };
 
 template <class Real>
@@ -191,8 +168,10 @@ Forward<Real>::Forward(const Problem& problem, Index layer, const Kernels<Real>&
                        std::optional<Prepacked> prepacked)
     : layer_(problem, layer, Pass::forward, kernels, prepacked),
       crews_(arena_, layer_.split, problem.threads),
-      weights_(weights_arena_, problem.directions(), layer_),
-      buffers_(arena_, layer_.split.jobs(), layer_) {}
+      weight_sets_(prepacked || layer_.split.crews > 1 ? problem.directions() : 1),
+      weights_(weights_arena_, weight_sets_, layer_),
+      buffers_(arena_, layer_.split.solo ? 0 : layer_.split.jobs(), layer_),
+      solo_buffers_(arena_, layer_.split.solo ? layer_.split.jobs() : 0, layer_) {}
 
 template <class Real>
 void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& outputs) const {
@@ -202,12 +181,26 @@ void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& o
               job.common_share(layer_.problem.projection, layer_.kernels.lanes));
   };
   const auto recur = [&](const Job& job) {
-    Member member(*this, call.scratch, job, inputs, outputs);
-    for_each_group(inputs, static_cast<const Index*>(call.tables), job, layer_.problem.runs_reversed(job.direction),
-                   [&](const Group& group) { member.run(group); });
+    const auto serve = [&](auto member) {
+      for_each_group(inputs, static_cast<const Index*>(call.tables), job, layer_.problem.runs_reversed(job.direction),
+                     [&](const Group& group) { member.run(group); });
+    };
+    if (layer_.split.solo) {
+      serve(SoloMember<Real>(layer_, job, weights_of(call.scratch, job.direction),
+                             solo_buffers_.at(call.scratch, job.index), {layer_, inputs, outputs, job.direction}));
+    } else {
+      serve(Member(*this, call.scratch, job, inputs, outputs));
+    }
   };
   if (layer_.prepacked) {
     crews_.run(call.scratch, recur);
+  } else if (layer_.split.slices == 1) {
+    crews_.run(call.scratch, [&](const Job& job) {
+      job.meet();  // the weights of the crew's last job may lie in the same place
+      pack(job);
+      job.meet();
+      recur(job);
+    });
   } else {
     crews_.run(call.scratch, pack, recur);
   }
@@ -215,7 +208,7 @@ void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& o
 
 template <class Real>
 void Forward<Real>::prepack(int direction, const Weights& given, const void* peepholes) const {
-  const DirectionWeights packed = weights_of(nullptr, direction);
+  const LayerWeights<Real> packed = weights_of(nullptr, direction);
   const Range units = {0, layer_.hidden};
   packed.pack(given, units, {0, layer_.problem.projection});
   if (layer_.variant.reset_before) {
@@ -229,8 +222,9 @@ void Forward<Real>::prepack(int direction, const Weights& given, const void* pee
 }
 
 template <class Real>
-typename Forward<Real>::DirectionWeights Forward<Real>::weights_of(void* scratch, int direction) const {
-  return weights_.at(layer_.prepacked ? layer_.prepacked->memory : advance(scratch, arena_.size()), direction);
+LayerWeights<Real> Forward<Real>::weights_of(void* scratch, int direction) const {
+  return weights_.at(layer_.prepacked ? layer_.prepacked->memory : advance(scratch, arena_.size()),
+                     std::min(direction, weight_sets_ - 1));
 }
 
 template class Forward<float>;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.hpp"
-#include "backends/cpu/weights.hpp"
+#include "backends/cpu/solo.hpp"
 
 namespace recurra::cpu {
 
@@ -21,17 +21,18 @@ class Forward {
   void prepack(int direction, const Weights& given, const void* peepholes) const;
 
  private:
-  struct DirectionWeights;
   struct JobBuffers;
   class Member;
 
-  [[nodiscard]] DirectionWeights weights_of(void* scratch, int direction) const;
+  [[nodiscard]] LayerWeights<Real> weights_of(void* scratch, int direction) const;
 
   Layer<Real> layer_;
   Arena arena_, weights_arena_;
   Crews crews_;
-  Several<DirectionWeights, Layer<Real>> weights_;
+  int weight_sets_;  // a lone crew packs each direction in turn, into memory that is still cached
+  Several<LayerWeights<Real>, Layer<Real>> weights_;
   Several<JobBuffers, Layer<Real>> buffers_;
+  Several<SoloBuffers<Real>, Layer<Real>> solo_buffers_;
 };
 
 }  // namespace recurra::cpu

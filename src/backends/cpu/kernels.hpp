@@ -75,6 +75,21 @@ struct CellBackward {
   Rows<Real> d_input, d_recurrent;  // [gates, hidden] a row, unpadded; the same rows if all gates are summed
 };
 
+// A chunk of the steps of one sequence. Every chunk but the last has an even number.
+template <class Real>
+struct Recurrence {
+  Index steps, hidden;
+  bool starts, ends;  // whether it is the first chunk, and the last
+  Real clip;
+  Rows<const Real> columns;  // of the recurrent weights
+  const Real* bias;          // theirs
+  Rows<const Real> input;    // terms, by step
+  Rows<Real> h, c;           // a step reads its own row and writes the next
+  Real* ahead;               // part of the next step's recurrent terms, kept from chunk to chunk
+  const Index* tensor_rows;
+  Rows<Real> reserve;
+};
+
 // What depends on the format in which a tensor is stored.
 template <class Real>
 struct Format {
@@ -94,7 +109,10 @@ struct Kernels {
   Format<Real> stored;  // the problem's tensors
   Format<Real> native;  // Real itself
   void (*multiply)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
+  // The same for one row. It is faster for a few columns, but an element's rounding depends on their number.
+  void (*multiply_row)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
   CellKernel<Real> forward, candidate;
+  void (*solo)(const Recurrence<Real>& chunk);
   void (*backward)(const CellRange<Real>& range, const CellBackward<Real>& operands);
   void (*add_rows)(Rows<const Real> from, Index rows, Index width, double* totals);
 };

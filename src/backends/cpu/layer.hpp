@@ -26,9 +26,9 @@ struct Layer {
         input(whole.input_width(index)),
         hidden(whole.hidden),
         state(whole.state_width()),
-        split(choose_split(whole, index, pass, chosen.lanes)),
+        split(choose_split(whole, index, pass, chosen.lanes, pass == Pass::forward && may_run_solo())),
         group(std::min(kMaxGroup, divide_up(whole.batch, split.slices))),
-        chunk(std::min(kMaxChunk, group * whole.steps)) {}
+        chunk(std::min(split.solo ? kSoloChunk : kMaxChunk, group * whole.steps)) {}
 
   Problem problem;
   Kernels<Real> kernels;
@@ -44,6 +44,9 @@ struct Layer {
   // Packing costs about as much as it saves over this many rows. In place, 16-bit weights are converted for every row.
   [[nodiscard]] bool reads_weights_in_place() const {
     return !prepacked && problem.rows <= (size_of(problem.type) == 2 ? 2 : 16);
+  }
+  [[nodiscard]] bool may_run_solo() const {
+    return !projects() && !problem.resets && variant.plain() && !reads_weights_in_place();
   }
   [[nodiscard]] Index padded(Index width) const { return round_up(width, kernels.lanes); }
 
@@ -81,6 +84,24 @@ struct Layer {
             static_cast<Real>(problem.cell_clip),
             static_cast<Real>(variant.gate_clip)};
   }
+};
+
+// One direction's part of a forward call's tensors.
+template <class Real>
+struct ForwardTensors {
+  ForwardTensors(const Layer<Real>& layer, const Inputs& inputs, const Outputs& outputs, int direction)
+      : x(layer.matrix(inputs.x, layer.input)),
+        h0(layer.by_sequence(inputs.h0, layer.state, direction)),
+        c0(layer.by_sequence(inputs.c0, layer.hidden, direction)),
+        y(layer.by_step(outputs.y, layer.state, direction)),
+        cell_states(layer.by_step(outputs.cell_states, layer.hidden, direction)),
+        hn(layer.by_sequence(outputs.hn, layer.state, direction)),
+        cn(layer.by_sequence(outputs.cn, layer.hidden, direction)),
+        reserve(layer.reserve_of(static_cast<Real*>(outputs.reserve), direction)) {}
+
+  Source<Real> x, h0, c0;
+  Destination<Real> y, cell_states, hn, cn;
+  Rows<Real> reserve;
 };
 
 }  // namespace recurra::cpu

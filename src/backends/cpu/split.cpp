@@ -2,15 +2,19 @@
 
 #include <algorithm>
 
+#include "backends/cpu/walk.hpp"
+
 namespace recurra::cpu {
 namespace {
 
 // Rough figures for a current server core. Times are in cycles.
 constexpr double kCacheBytes = 1 << 20;
 constexpr double kCachedBytesPerCycle = 32;
-constexpr double kUncachedBytesPerCycle = 12;
+constexpr double kUncachedBytesPerCycle = 20;
 constexpr double kExchangedBytesPerCycle = 8;
-constexpr double kMultiplyAdd = 0.5;  // of a vector, as are the next two
+constexpr double kRelayedBytesPerCycle = 4;  // a line at a time, as the cells ask for them
+constexpr double kMultiplyAdd = 0.75;        // of a vector, as are the next three
+constexpr double kStore = 4;
 constexpr double kGate = 15;
 constexpr double kGradientTotal = 20;
 constexpr double kMeeting = 1000;
@@ -46,11 +50,11 @@ class Estimate {
     const auto vectors = static_cast<double>(divide_up(unit_vectors_, split.members));
     const double weights = vectors * (recurrent_depth_ + input_depth_);
 
-    const double resident = vectors * recurrent_depth_ * lanes_ * real_bytes_;
-    const double reading = resident / (resident <= kCacheBytes ? kCachedBytesPerCycle : kUncachedBytesPerCycle);
-    const double recurrence = std::max(reading, rows * vectors * recurrent_depth_ * kMultiplyAdd);
+    const double recurrence = std::max(reading(vectors), rows * vectors * recurrent_depth_ * kMultiplyAdd);
     const double large_products = rows * (vectors * input_depth_ + (backward_ ? weights : 0)) * kMultiplyAdd;
-    const double step = recurrence + large_products + rows * vectors * gates_ * kGate + meetings(split, rows);
+    const double step = split.solo
+                            ? solo_step(split.members)
+                            : recurrence + large_products + rows * vectors * gates_ * kGate + meetings(split, rows);
 
     const double first_reading = weights * lanes_ * real_bytes_ / kUncachedBytesPerCycle;
     const double job = steps * step + first_reading + (backward_ ? weights * kGradientTotal : 0);
@@ -59,6 +63,26 @@ class Estimate {
   }
 
  private:
+  // The recurrent weights of so many vectors of units.
+  [[nodiscard]] double reading(double vectors) const {
+    const double bytes = vectors * recurrent_depth_ * lanes_ * real_bytes_;
+    return bytes / (bytes <= kCacheBytes ? kCachedBytesPerCycle : kUncachedBytesPerCycle);
+  }
+
+  [[nodiscard]] double solo_step(int members) const {
+    const auto vectors = static_cast<double>(unit_vectors_);
+    const double recurrence = reading(vectors) / 2 + vectors * gates_ * kGate;
+    const double projection = vectors * (input_depth_ * kMultiplyAdd + gates_ * kStore);
+    if (members == 1) {
+      return recurrence + projection;
+    }
+    const double relayed = recurrence + vectors * gates_ * lanes_ * real_bytes_ / kRelayedBytesPerCycle;
+    // The recurrence waits for its first chunk.
+    const auto chunks = static_cast<double>(divide_up(problem_.steps, kSoloChunk));
+    const double first = recurrence + projection / members;
+    return (first + (chunks - 1) * std::max(relayed, projection / (members - 1))) / chunks + kMeeting / kSoloChunk;
+  }
+
   [[nodiscard]] double meetings(const Split& split, double rows) const {
     if (split.members == 1) {
       return 0;
@@ -80,17 +104,28 @@ class Estimate {
 
 }  // namespace
 
-Split choose_split(const Problem& problem, Index layer, Pass pass, Index lanes) {
+Split choose_split(const Problem& problem, Index layer, Pass pass, Index lanes, bool may_run_solo) {
   const Estimate estimate(problem, layer, pass, lanes);
-  Split best = {.directions = problem.directions()};
+  Split best = {.directions = problem.directions(), .solo = may_run_solo && problem.batch == 1};
   double least = estimate.cycles(best);
+  const auto consider = [&](const Split& split) {
+    if (const double cycles = estimate.cycles(split); cycles < least && estimate.fits(split)) {
+      least = cycles;
+      best = split;
+    }
+  };
   for (int side_by_side = 1; side_by_side <= problem.directions(); ++side_by_side) {
     for (int slices = 1; slices <= problem.batch && side_by_side * slices <= problem.threads; ++slices) {
       Split split = {.directions = problem.directions(), .slices = slices, .crews = side_by_side * slices};
       for (; split.threads() <= problem.threads && split.members <= estimate.max_members(); ++split.members) {
-        if (const double cycles = estimate.cycles(split); cycles < least && estimate.fits(split)) {
-          least = cycles;
-          best = split;
+        const bool alone = may_run_solo && slices == problem.batch;
+        // One thread always runs one sequence solo, however many steps it has: a stream then rounds as a whole call
+        // does.
+        if (!alone || split.members > 1) {
+          consider(split);
+        }
+        if (alone) {
+          consider({split.directions, split.slices, split.crews, split.members, /*solo=*/true});
         }
       }
     }

@@ -10,6 +10,7 @@ namespace recurra::cpu {
 
 constexpr Index kMaxGroup = 128;
 constexpr Index kMaxChunk = 256;
+constexpr Index kSoloChunk = 48;  // even, so that every chunk starts with an upward step
 
 // Writes the sequences, longest first. Only a padded batch needs this: the others are in that order.
 void rank_by_length(const Batch& batch, Index* ranking);

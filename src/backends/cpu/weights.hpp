@@ -46,20 +46,25 @@ class ForwardWeights {
     }
   }
 
+  [[nodiscard]] Rows<const Real> columns() const { return columns_; }
+  [[nodiscard]] const Real* bias() const { return bias_; }
+
  private:
   [[nodiscard]] Block block(const void* weights, Range rows) const {
     return layer_.matrix(weights, depth_).block(rows, {0, depth_});
   }
 
-  // Gives each column's index, and its rows of W.
+  // Gives each column's index and its rows of W, in the order in which those lie.
   template <class Function>
   void for_each_column(Range units, const Function& function) const {
-    Index column = units.first / lanes_ * gates_;
-    units.for_each_piece(lanes_, [&](Range vector) {
-      for (Index gate = 0; gate < gates_; ++gate) {
-        function(column++, Range{gate * units_ + vector.first, gate * units_ + vector.last});
-      }
-    });
+    const Index first = units.first / lanes_ * gates_;
+    for (Index gate = 0; gate < gates_; ++gate) {
+      Index column = first + gate;
+      units.for_each_piece(lanes_, [&](Range vector) {
+        function(column, Range{gate * units_ + vector.first, gate * units_ + vector.last});
+        column += gates_;
+      });
+    }
   }
 
   const Layer<Real>& layer_;
@@ -67,6 +72,26 @@ class ForwardWeights {
   bool in_place_;
   Rows<Real> columns_;
   Real* bias_;
+};
+
+// All that forward multiplies by, in one direction.
+template <class Real>
+struct LayerWeights {
+  LayerWeights(Region& region, const Layer<Real>& layer)
+      : input(region, layer, layer.cell.gates, layer.hidden, layer.input),
+        recurrent(region, layer, layer.cell.gates - (layer.variant.reset_before ? 1 : 0), layer.hidden, layer.state),
+        candidate(region, layer, 1, layer.variant.reset_before ? layer.hidden : 0, layer.state),
+        projection(region, layer, 1, layer.problem.projection, layer.hidden),
+        peepholes(layer.variant.peepholes ? region.rows<Real>(3, layer.hidden) : Rows<Real>{}) {}
+
+  void pack(const Weights& given, Range units, Range projected) const {
+    input.pack(given.input, given.input_bias, units);
+    recurrent.pack(given.recurrent, given.recurrent_bias, units);
+    projection.pack(given.projection, nullptr, projected);
+  }
+
+  ForwardWeights<Real> input, recurrent, candidate, projection;
+  Rows<Real> peepholes;
 };
 
 // For left * W + addend, where W is [depth, width].
@@ -86,7 +111,10 @@ class BackwardWeights {
   }
 
   void multiply(const Product<Real>& product, Range range) const {
-    layer_.kernels.multiply(product, columns(range), divide_up(range.size(), lanes_), depth_);
+    // With one member planned, the range is always the same, and so is the rounding.
+    const bool alone = product.rows == 1 && layer_.split.members == 1;
+    (alone ? layer_.kernels.multiply_row : layer_.kernels.multiply)(product, columns(range),
+                                                                    divide_up(range.size(), lanes_), depth_);
   }
 
  private:

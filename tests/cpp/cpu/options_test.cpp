@@ -44,6 +44,21 @@ TEST_P(CpuOptions, EveryTileShapeAgrees) {
   }
 }
 
+// Widths around whole blocks and past one run of terms; steps around whole chunks.
+TEST_P(CpuOptions, ASequenceAloneAgreesAtAnyWidthAndLength) {
+  for (const CellKind cell : kCells) {
+    for (const auto& [hidden, steps] :
+         {std::pair<Index, Index>{1, 97}, {16, 96}, {18, 49}, {33, 48}, {64, 47}, {81, 18}, {113, 17}, {340, 17}}) {
+      const DataType type = hidden == 33 ? DataType::float64 : (hidden == 18 ? DataType::bfloat16 : DataType::float32);
+      Problem problem = {.cell = cell, .type = type, .input = 3, .hidden = hidden, .direction = Direction::both};
+      problem.cell_clip = cell == CellKind::lstm && hidden == 81 ? 0.25 : problem.cell_clip;
+      const std::vector<Index> lengths = {hidden == 16 ? 0 : steps};
+      EXPECT_TRUE(agrees(trained(problem), Batch::dense(steps, 1), {.cell_states = true}));
+      EXPECT_TRUE(agrees(problem, Batch::padded(steps + 2, lengths), {.cell_states = true}));
+    }
+  }
+}
+
 TEST_P(CpuOptions, LongAndWideBatchesAgreeAcrossChunksAndGroups) {
   for (const BatchKind kind : kBatchKinds) {
     for (const CellKind cell : {CellKind::lstm, CellKind::gru}) {

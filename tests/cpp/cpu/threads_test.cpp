@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <limits>
+#include <tuple>
 
 #include "cpu/instruction_sets.hpp"
 #include "support/host_call.hpp"
@@ -15,7 +16,8 @@ namespace {
 class CpuThreads : public OnEachInstructionSet {
  protected:
   // Also checks that both passes are split as the test intends: by directions x batch slices x hidden units.
-  static void expect_agreement(const Problem& problem, const Batch& batch, const std::string& split) {
+  static void expect_agreement(Problem problem, const Batch& batch, const std::string& split) {
+    problem.resets = true;
     for (const Plan::Choice& choice : Plan(with_batch(trained(problem), batch)).explain()) {
       EXPECT_TRUE(choice.reason.ends_with(split)) << choice.reason << " is not " << split;
     }
@@ -48,6 +50,20 @@ TEST_P(CpuThreads, SharesOfAProjectionAgreeEvenWhenSomeAreEmpty) {
     expect_agreement(
         {.input = 300, .hidden = 283, .projection = projection, .direction = Direction::reverse, .threads = 3},
         Batch::padded(11, lengths), "1 x 1 x 3");
+  }
+}
+
+TEST_P(CpuThreads, ARecurrenceAgreesWhenOtherThreadsFeedIt) {
+  const std::vector<Index> lengths = {151, 200};
+  for (const CellKind cell : {CellKind::lstm, CellKind::gru}) {
+    for (const auto& [batch, threads, split] : {std::tuple{Batch::dense(200, 1), 2, "feeders = 1 x 1 x 2"},
+                                                {Batch::dense(145, 1), 3, "feeders = 1 x 1 x 3"},
+                                                {Batch::padded(200, lengths), 4, "feeders = 1 x 2 x 2"}}) {
+      const Problem problem = trained({.cell = cell, .input = 150, .hidden = 41, .threads = threads});
+      const std::string reason = Plan(with_batch(problem, batch)).explain()[0].reason;
+      EXPECT_TRUE(reason.ends_with(split)) << reason << " is not " << split;
+      EXPECT_TRUE(agrees(problem, batch, {.cell_states = true}));
+    }
   }
 }
 

@@ -21,6 +21,7 @@ struct Avx2 {
   static void store_part(V value, Index size, void* to) {
     _mm256_maskstore_ps(static_cast<float*>(to), mask(size), __builtin_bit_cast(__m256, value));
   }
+  static __m256 greater(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
 };
 
 }  // namespace

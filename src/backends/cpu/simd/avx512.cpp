@@ -18,6 +18,7 @@ struct Avx512 {
   static void store_part(V value, Index size, void* to) {
     _mm512_mask_storeu_ps(to, mask(size), __builtin_bit_cast(__m512, value));
   }
+  static __m512 greater(__m512 a, __m512 b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
 };
 
 }  // namespace

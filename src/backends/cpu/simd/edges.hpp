@@ -84,38 +84,41 @@ class Edges {
 
   static void multiply_in_place(const Product<Real>& product, const Block& weights) {
     constexpr Index max_run = Index{128} * lanes;  // bounds the rounding error
-    Values<const Element*, lanes> units;
-    for (int i = 0; i < lanes; ++i) {
-      units[i] = rows_of(weights)[lesser(i, weights.rows - 1)];
-    }
     for (Index row = 0; row < product.rows; ++row) {
       Vector total = product.addend.data == nullptr ? Vector{} : S::load(product.addend[row]);
       for (Index k = 0; k < weights.width; k += max_run) {
-        total += dot(product.left[row], units, k, lesser(k + max_run, weights.width));
+        total += dot(product.left[row], weights, k, lesser(k + max_run, weights.width));
       }
       S::store(total, product.out[row]);
     }
   }
 
-  [[gnu::always_inline]] static Vector dot(const Real* left, const Values<const Element*, lanes>& units, Index k,
-                                           Index end) {
+  // A few rows at a time, since the processor follows only so many streams.
+  [[gnu::always_inline]] static Vector dot(const Real* left, const Block& weights, Index first, Index end) {
+    constexpr int together = lesser(8, lanes);
     typename S::Square sums;
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i) {
-      sums[i] = Vector{};
-    }
-    const auto add_terms = [&](Index count) __attribute__((always_inline)) {
-      const Vector values = S::load(left + k, count);
-#pragma GCC unroll 16
-      for (int i = 0; i < lanes; ++i) {
-        sums[i] += values * F::load(units[i] + k, count);
+#pragma GCC unroll 8
+    for (int base = 0; base < lanes; base += together) {
+      Values<const Element*, together> units;
+#pragma GCC unroll 8
+      for (int i = 0; i < together; ++i) {
+        units[i] = rows_of(weights)[lesser(base + i, weights.rows - 1)];
+        sums[base + i] = Vector{};
       }
-    };
-    for (; k + lanes <= end; k += lanes) {
-      add_terms(lanes);
-    }
-    if (k < end) {
-      add_terms(end - k);
+      const auto add_terms = [&](Index k, Index count) __attribute__((always_inline)) {
+        const Vector values = S::load(left + k, count);
+#pragma GCC unroll 8
+        for (int i = 0; i < together; ++i) {
+          sums[base + i] += values * F::load(units[i] + k, count);
+        }
+      };
+      Index k = first;
+      for (; k + lanes <= end; k += lanes) {
+        add_terms(k, lanes);
+      }
+      if (k < end) {
+        add_terms(k, end - k);
+      }
     }
     return S::sum_each(sums);
   }

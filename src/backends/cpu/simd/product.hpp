@@ -41,11 +41,21 @@ class PackedProduct {
     }
   }
 
+  static void multiply_row(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth) {
+    if (count > 2 || depth > 4 * max_run) {
+      multiply(product, columns, count, depth);
+    } else if (count == 2) {
+      narrow_row<2>(product, columns, depth);
+    } else {
+      narrow_row<1>(product, columns, depth);
+    }
+  }
+
  private:
   static constexpr int max_height = S::accumulators >= 12 ? 6 : 4;
   static constexpr int max_width = 8;
-  // Terms summed in one chain. It bounds the rounding error, and keeps a tile's columns in the first-level cache.
-  static constexpr Index max_run = 128;
+  // Terms summed in one chain. It bounds the rounding error.
+  static constexpr Index max_run = 256;
 
   template <int Height, int Width>
   static void tile(Rows<const Real> left, Rows<const Real> columns, Index depth, Rows<const Real> addend,
@@ -54,9 +64,6 @@ class PackedProduct {
 #pragma GCC unroll 32
     for (int i = 0; i < Height * Width; ++i) {
       sums[i] = Vector{};
-      if (Height > 2 && i % Width * sizeof(Vector) % kAlignment == 0) {
-        __builtin_prefetch(out[i / Width] + i % Width * S::lanes);
-      }
     }
     for (Index k = 0; k < depth; ++k) {
       // The shorter side stays in registers while the longer one passes by.
@@ -76,6 +83,33 @@ class PackedProduct {
 #pragma GCC unroll 32
     for (int i = 0; i < Height * Width; ++i) {
       S::store(sums[i], out[i / Width] + i % Width * S::lanes);
+    }
+  }
+
+  // Four chains a column, since one would wait for each multiply-add in turn.
+  template <int Width>
+  static void narrow_row(const Product<Real>& product, Rows<const Real> columns, Index depth) {
+    Values<Values<Vector, Width>, 4> sums{};
+    const auto add_term = [&](int chain, Index k) __attribute__((always_inline)) {
+#pragma GCC unroll 2
+      for (int column = 0; column < Width; ++column) {
+        sums[chain][column] += S::splat(product.left[0][k]) * S::load(columns[column] + k * S::lanes);
+      }
+    };
+    Index k = 0;
+    for (; k + 4 <= depth; k += 4) {
+#pragma GCC unroll 4
+      for (int chain = 0; chain < 4; ++chain) {
+        add_term(chain, k + chain);
+      }
+    }
+    for (; k < depth; ++k) {
+      add_term(0, k);
+    }
+#pragma GCC unroll 2
+    for (int i = 0; i < Width; ++i) {
+      const Vector addend = product.addend.data == nullptr ? Vector{} : S::load(product.addend[0] + i * S::lanes);
+      S::store(((sums[0][i] + sums[1][i]) + (sums[2][i] + sums[3][i])) + addend, product.out[0] + i * S::lanes);
     }
   }
 

@@ -4,7 +4,7 @@
 #include "backends/cpu/simd/formats.hpp"
 #include "backends/cpu/simd/peaks.hpp"
 #include "backends/cpu/simd/product.hpp"
-#include "backends/cpu/simd/steps.hpp"
+#include "backends/cpu/simd/solo.hpp"
 #include "backends/cpu/simd/variant_steps.hpp"
 
 namespace recurra::cpu::simd {
@@ -22,18 +22,23 @@ Format<typename S::Real> format_of(DataType type) {
   return Edges<S, Native<S>>::format();
 }
 
+template <class S, class Cell>
+Kernels<typename S::Real> kernels_for(const Format<typename S::Real>& stored) {
+  return {.lanes = S::lanes,
+          .stored = stored,
+          .native = Edges<S, Native<S>>::format(),
+          .multiply = &PackedProduct<S>::multiply,
+          .multiply_row = &PackedProduct<S>::multiply_row,
+          .forward = &Steps<S, Cell>::forward,
+          .candidate = nullptr,
+          .solo = &Solo<S, Cell>::run,
+          .backward = &Steps<S, Cell>::backward,
+          .add_rows = &add_rows<S>};
+}
+
 template <class S>
 Kernels<typename S::Real> kernels_of(CellKind cell, DataType type) {
-  return visit_cell(cell, [type]<class Cell>(Cell) {
-    return Kernels<typename S::Real>{.lanes = S::lanes,
-                                     .stored = format_of<S>(type),
-                                     .native = Edges<S, Native<S>>::format(),
-                                     .multiply = &PackedProduct<S>::multiply,
-                                     .forward = &Steps<S, Cell>::forward,
-                                     .candidate = nullptr,
-                                     .backward = &Steps<S, Cell>::backward,
-                                     .add_rows = &add_rows<S>};
-  });
+  return visit_cell(cell, [type]<class Cell>(Cell) { return kernels_for<S, Cell>(format_of<S>(type)); });
 }
 
 template <class Isa>

@@ -34,7 +34,8 @@ struct Unmasked {
   }
 };
 
-// Isa supplies `bytes` in a vector, the `accumulators` that a product may hold, load_part and store_part.
+// Isa supplies `bytes` in a vector, the `accumulators` that a product may hold, load_part and store_part. It may
+// supply `greater`, which gives its second operand if either is NaN.
 template <class Isa, class RealType>
 struct Simd {
   using Real = RealType;
@@ -49,6 +50,15 @@ struct Simd {
   [[gnu::always_inline]] static Vector splat(Real value) { return value - Vector{}; }
   [[gnu::always_inline]] static Bits bits(Vector value) { return __builtin_bit_cast(Bits, value); }
   [[gnu::always_inline]] static Vector from_bits(Bits value) { return __builtin_bit_cast(Vector, value); }
+
+  // Keeps NaN.
+  [[gnu::always_inline]] static Vector at_least(Vector bound, Vector value) {
+    if constexpr (requires { Isa::greater(bound, value); }) {
+      return Isa::greater(bound, value);
+    } else {
+      return value < bound ? bound : value;
+    }
+  }
 
   // These touch no more than `count` elements; lanes past them are loaded as zeros.
   [[gnu::always_inline]] static Vector load(const Real* from, Index count = lanes) {
