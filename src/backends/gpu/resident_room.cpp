@@ -24,15 +24,19 @@ int shifted_registers(int warps) {
   return (registers_at_launch(warps) * (workers + 1) - kMoverRegisters) / workers / 8 * 8;
 }
 
-// What a working thread needs beside its tiles.
+// What a working thread needs beside its tiles, as the assembler's reports show. A test checks the suite for spills.
 int working_registers(const Tiling& tiling, const Problem& problem, Pass pass) {
   const CellCounts cell = counts_of(problem.cell);
-  const int a_round = pass == Pass::forward ? cell.states + 1 : cell.states + 3;
+  const bool forward = pass == Pass::forward;
+  const bool scaled = problem.type == DataType::float32;
   int count = 48 + (tiling.sequences > kColumns ? 12 : 0) + (problem.projection > 0 ? 16 : 0);
   // Forward holds a bias for each gate, and in float32 a scale.
-  if (pass == Pass::forward) count += cell.gates + (problem.type == DataType::float32 ? 2 * cell.gates + 4 : 0);
-  if (tiling.grid) count += std::max(0, 4 * products_of(tiling, problem, pass).front().pieces_in_flight() - 16);
-  return count + tiling.rounds() * a_round;
+  if (forward) count += cell.gates + (scaled ? 2 * cell.gates + 4 : 0);
+  if (tiling.grid) {
+    const int in_flight = 4 * products_of(tiling, problem, pass).front().pieces_in_flight();
+    count += std::max(0, in_flight - 16) + (forward && !scaled ? 8 : 12);
+  }
+  return count + tiling.rounds() * (cell.states + (forward ? 1 : 3));
 }
 
 int sum_over(const std::vector<ProductTiling>& products, int (ProductTiling::*count)() const) {
@@ -79,10 +83,13 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   tiling.stages = 2;
   tiling.shared_tiles = 0;
   const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
-  if (!tiling.grid || free_bytes < 0 || tiling.sequences > 2 * kColumns) return {};
+  // Only the widest team that the device can hold reads weights from the cache, and at most twice a step.
+  const int fewest_groups =
+      parts_of(tiling.hidden_groups(), hardware.properties.multiprocessors / problem.directions());
+  if (!tiling.grid || free_bytes < 0 || tiling.groups > fewest_groups || tiling.sequences > 2 * kColumns) return {};
 
   // Tiles on their way from the cache need registers too.
-  tiling.register_tiles = std::max(0, tiling.register_tiles - 1 - parts_of(tiling.sequences, kColumns));
+  tiling.register_tiles = std::max(0, tiling.register_tiles - 2);
   tiling.shared_tiles = free_bytes / (tiling.warps * kTileBytes);
   return tiling;
 }

@@ -81,6 +81,7 @@ class ResidentTiles {
     Pace pace;
     RECURRA_UNROLL
     for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
+      if (!P.scaled && kKept < kTiles && column > 0) pace.forget(column);
       RECURRA_UNROLL
       for (int row = 0; row < kWarpHeight; row += kRowsAtOnce)
         multiply_patch(inputs, scales, pace, row, column, deliver);
@@ -97,6 +98,9 @@ class ResidentTiles {
   class Pace {
    public:
     [[nodiscard]] RECURRA_INLINE unsigned zero() const { return next_; }
+
+    // Tiles that were read for earlier sequences are then read again, and not held in registers meanwhile.
+    RECURRA_INLINE void forget(unsigned unique) { next_ = zero_after(unique); }
 
     RECURRA_INLINE void pass(const Sums& totals, int tiles) {
       RECURRA_UNROLL
@@ -190,7 +194,7 @@ class ResidentTiles {
   [[nodiscard]] RECURRA_INLINE Tile at(int row, int column, const Pace& pace) const {
     const Home home = home_of(row, column);
     if (home.kept) return kept_[home.index];
-    if (!home.shared) return fetch(row, column);
+    if (!home.shared) return fetch(row, column, pace.zero());
     const auto fragment = [&](int f) { return *in_shared(shared_ + pace.zero(), home.index, f); };
     return {{fragment(0), fragment(1), fragment(2), fragment(3)}};
   }
@@ -205,11 +209,11 @@ class ResidentTiles {
            (!kRagged || (matrix_row() + row < kMatrixHeight && matrix_column() + column < kMatrixDepth));
   }
 
-  [[nodiscard]] RECURRA_INLINE Tile fetch(int row, int column) const {
+  [[nodiscard]] RECURRA_INLINE Tile fetch(int row, int column, unsigned zero = 0) const {
     Tile tile = {};
     RECURRA_UNROLL
     for (int f = 0; f < 4; ++f) {
-      if (exists(row, column)) tile.fragments[f] = *in_global(row, column, f);
+      if (exists(row, column)) tile.fragments[f] = in_global(row, column, f)[zero];
     }
     return tile;
   }
