@@ -120,8 +120,9 @@ def _leave_weights_in_place(self: torch.nn.RNNBase) -> None:
 
 
 def _let_dynamo_in(allowed: bool) -> None:
-    # Assigning to the option would change it for this thread alone.
+    # Only the default reaches other threads. An assigned value hides it, and torch.export leaves one behind.
     torch._dynamo.config._config["allow_rnn"].default = allowed  # type: ignore[attr-defined]
+    torch._dynamo.config.allow_rnn = allowed
 
 
 def install() -> None:

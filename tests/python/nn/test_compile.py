@@ -136,6 +136,13 @@ def test_install_lets_every_thread_compile(installed):
     assert_identical(results, [layer(x)])
 
 
+def test_install_lets_the_compiler_in_after_an_export(request):
+    layer, x = recurra.nn.GRU(3, 4), torch.randn(5, 2, 3)
+    torch.export.export(layer, (x,), strict=True)
+    request.getfixturevalue("installed")
+    assert_identical(compiled(lambda x: layer(x))(x), layer(x))
+
+
 @either_kind
 def test_packed_input_and_transforms_break_the_graph_but_stay_on_the_engine(installed, engine_calls, nn):
     layer, x = nn.GRU(3, 4), torch.randn(5, 2, 3)
