@@ -66,7 +66,7 @@ def _operations_per_ms(dtype: torch.dtype, device: torch.device) -> float:
 
 @functools.cache
 def _bytes_per_ms(device: torch.device) -> float:
-    source, target = torch.empty(2, 2**26, device=device)
+    source, target = torch.empty(2, 2**26, device=device).unbind()
     return 2.0 * source.numel() * source.element_size() / _marginal_ms(lambda: target.copy_(source), device)
 
 
