@@ -41,6 +41,7 @@ struct Problem {
   DeviceKind device_kind = DeviceKind::cpu;
   int device_index = 0;
   int threads = 1;               // CPU only
+  bool oversubscribe = false;    // whether more threads than cores may run; for tests of the ways to share a layer
   std::string backend = "auto";  // or the name of a GPU strategy or a CPU instruction set
 
   bool operator==(const Problem&) const = default;

@@ -66,7 +66,11 @@ template <class Real>
 class CpuBackend final : public Backend {
  public:
   CpuBackend(Problem problem, const char* name, const Kernels<Real>& kernels, std::vector<Prepacked> prepacked = {})
-      : problem_(std::move(problem)), name_(name), kernels_(kernels), prepacked_(std::move(prepacked)) {}
+      : problem_(std::move(problem)), name_(name), kernels_(kernels), prepacked_(std::move(prepacked)) {
+    if (!problem_.oversubscribe) {
+      problem_.threads = usable_threads(problem_.threads);
+    }
+  }
 
   [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index /*offered*/) override {
     const auto prepacked = prepacked_.empty() ? std::nullopt : std::optional(prepacked_[first_layer]);

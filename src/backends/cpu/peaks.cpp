@@ -21,7 +21,7 @@ double least_seconds(int threads, const Work& work) {
   const InstructionSet& set = *supported_instruction_sets().front();
   Barrier barrier;
   Clock::duration least = Clock::duration::max();
-  run_on_threads(threads, [&](Thread thread) {
+  run_on_threads(usable_threads(threads), [&](Thread thread) {
     for (int attempt = 0; attempt < kTries; ++attempt) {
       const Clock::time_point start = Clock::now();
       barrier.wait(thread.count);

@@ -50,7 +50,8 @@ class Estimate {
     const auto vectors = static_cast<double>(divide_up(unit_vectors_, split.members));
     const double weights = vectors * (recurrent_depth_ + input_depth_);
 
-    const double recurrence = std::max(reading(vectors), rows * vectors * recurrent_depth_ * kMultiplyAdd);
+    const double recurrence =
+        std::max(reading(vectors, /*to_and_fro=*/!backward_), rows * vectors * recurrent_depth_ * kMultiplyAdd);
     const double large_products = rows * (vectors * input_depth_ + (backward_ ? weights : 0)) * kMultiplyAdd;
     const double step = split.solo
                             ? solo_step(split.members)
@@ -63,15 +64,16 @@ class Estimate {
   }
 
  private:
-  // The recurrent weights of so many vectors of units.
-  [[nodiscard]] double reading(double vectors) const {
+  // The recurrent weights of so many vectors of units. If they overflow the cache, only turning back finds any there.
+  [[nodiscard]] double reading(double vectors, bool to_and_fro) const {
     const double bytes = vectors * recurrent_depth_ * lanes_ * real_bytes_;
-    return bytes / (bytes <= kCacheBytes ? kCachedBytesPerCycle : kUncachedBytesPerCycle);
+    const double cached = bytes <= kCacheBytes ? bytes : (to_and_fro ? kCacheBytes : 0);
+    return cached / kCachedBytesPerCycle + (bytes - cached) / kUncachedBytesPerCycle;
   }
 
   [[nodiscard]] double solo_step(int members) const {
     const auto vectors = static_cast<double>(unit_vectors_);
-    const double recurrence = reading(vectors) / 2 + vectors * gates_ * kGate;
+    const double recurrence = reading(vectors, /*to_and_fro=*/false) / 2 + vectors * gates_ * kGate;
     const double projection = vectors * (input_depth_ * kMultiplyAdd + gates_ * kStore);
     if (members == 1) {
       return recurrence + projection;

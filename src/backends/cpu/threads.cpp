@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "backends/cpu/processor.hpp"
@@ -28,6 +29,8 @@ void Thread::wait_for_all() const {
 #pragma omp barrier
   }
 }
+
+int usable_threads(int threads) { return threads == 1 ? 1 : std::min(threads, omp_get_num_procs()); }
 
 void run_on_threads(int threads, void (*work)(const void* context, Thread thread), const void* context) {
   if (threads == 1 || forked || !kWatchesForks) {

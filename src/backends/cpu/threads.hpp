@@ -15,6 +15,9 @@ struct Thread {
   void wait_for_all() const;
 };
 
+// As many of `threads` as can run at once. More would take turns on the cores at every step.
+int usable_threads(int threads);
+
 void run_on_threads(int threads, void (*work)(const void* context, Thread thread), const void* context);
 
 // Calls `work` on as many of `threads` threads as OpenMP grants, with subnormal numbers flushed to zero. Ask for one or

@@ -21,9 +21,10 @@ class OnEachInstructionSet : public testing::TestWithParam<std::string> {
   static std::string name(const testing::TestParamInfo<std::string>& info) { return info.param; }
 
  protected:
-  // For training, on this instruction set.
+  // For training, on this instruction set, with all its threads however few the cores.
   static Problem trained(Problem problem) {
     problem.training = true;
+    problem.oversubscribe = true;
     problem.backend = GetParam();
     return problem;
   }

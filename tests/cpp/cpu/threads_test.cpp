@@ -1,6 +1,7 @@
 #include "backends/cpu/threads.hpp"
 
 #include <omp.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -82,8 +83,13 @@ class WideCall {
  public:
   explicit WideCall(int threads)
       : batch_(random_batch(BatchKind::padded, 12, 5)),
-        plan_(with_batch(
-            {.input = 9, .hidden = 150, .direction = Direction::both, .training = true, .threads = threads}, batch_)),
+        plan_(with_batch({.input = 9,
+                          .hidden = 150,
+                          .direction = Direction::both,
+                          .training = true,
+                          .threads = threads,
+                          .oversubscribe = true},
+                         batch_)),
         operands_(random_operands(plan_.problem(), batch_)) {}
 
   // Every result, end to end.
@@ -134,6 +140,21 @@ TEST(CpuTeams, CallsFromTheThreadsOfAParallelRegionAreIndependent) {
       EXPECT_TRUE(call.run() == expected);
     }
   }
+}
+
+TEST(CpuTeams, ALayerIsPlannedForNoMoreThreadsThanItHasCores) {
+  cpu_set_t allowed, one;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+  for (const bool oversubscribe : {false, true}) {
+    const Problem problem = {.input = 9, .hidden = 150, .training = true, .threads = 8, .oversubscribe = oversubscribe};
+    for (const Plan::Choice& choice : Plan(with_batch(problem, Batch::dense(100, 64))).explain()) {
+      EXPECT_NE(choice.reason.ends_with("one thread"), oversubscribe) << choice.reason;
+    }
+  }
+  EXPECT_EQ(sched_setaffinity(0, sizeof(allowed), &allowed), 0);
 }
 
 TEST(CpuTeams, OneThreadNeverEntersOpenMp) {

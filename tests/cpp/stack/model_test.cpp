@@ -89,6 +89,7 @@ Values onnx_reference(const Problem& problem, const Operands& operands, const Va
 class Models : public OnEachInstructionSet {
  protected:
   static Problem served(Problem problem) {
+    problem.oversubscribe = true;
     problem.backend = GetParam();
     return problem;
   }
