@@ -3,15 +3,19 @@
     python scripts/sweep.py measure sweep.json [--dtype float16] [--train] [--thin 2]
     python scripts/sweep.py report sweep.json
 
-Each point is one LSTM layer with I = H over 64 steps, replayed from a CUDA graph.
+Each point is one LSTM layer with I = H over 64 steps. Its time is the device's: the call is queued behind a delay, so
+that the host's launches do not count.
 """
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import os
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,7 +28,6 @@ from matplotlib.figure import Figure
 import recurra
 import recurra.nn
 from recurra.bench._accuracy import error_floor
-from recurra.bench._timing import capturable_stream, capture, median_ms
 
 # Once the device is full, time grows with the work. So from one size to the next, work grows by a third at most,
 # except at sizes too small to fill it.
@@ -33,6 +36,7 @@ HIDDEN += [513, 580, 640, 730, 830, 925, 1024, 1150, 1301, 1480, 1700, 1900, 204
 BATCH = [1, 2, 3, 5, 8, 11, 14, 17, 22, 28, 37, 48, 64, 85, 112, 149, 196, 256, 341, 448, 577, 768, 1024]
 BATCH += [1301, 1640, 2048]
 STEPS = 64
+LONGEST_DELAY = 0.005  # seconds
 FORCED = ("block", "cluster", "grid", "stepwise")
 
 Point = dict[str, Any]
@@ -43,60 +47,65 @@ class Sweep:
         self.dtype, self.training = dtype, training
         self.hidden, self.batch = HIDDEN[::thin], BATCH[::thin]
         self.device = torch.device("cuda")
-        self.layers = {size: self.layer(recurra.nn, size) for size in self.hidden}
+        self.noise = torch.randn(STEPS * max(self.batch) * max(self.hidden), dtype=dtype, device=self.device)
 
     def layer(self, nn: Any, size: int) -> torch.nn.LSTM:
         torch.manual_seed(0)
         layer: torch.nn.LSTM = nn.LSTM(size, size, dtype=self.dtype, device=self.device).train(self.training)
         return layer
 
-    def kernels(self, size: int, batch: int) -> dict[str, str]:
+    def input(self, layer: torch.nn.LSTM, batch: int) -> torch.Tensor:
+        return self.noise[: STEPS * batch * layer.input_size].view(STEPS, batch, -1)
+
+    def kernels(self, layer: torch.nn.LSTM, batch: int) -> dict[str, str]:
         """The forward kernel of each back end that serves the point. Asking compiles it."""
-        x = torch.zeros((), dtype=self.dtype, device=self.device).expand(STEPS, batch, size)
         found = {}
         for name in ("auto", *FORCED):
             with recurra.backend(name), torch.set_grad_enabled(self.training), contextlib.suppress(NotImplementedError):
-                found[name] = recurra.explain(self.layers[size], x)[0].kernel
+                found[name] = recurra.explain(layer, self.input(layer, batch))[0].kernel
         return found
 
-    def measure(self) -> list[Point]:
-        shapes = [(size, batch) for batch in self.batch for size in self.hidden]
-        with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool:
-            kernels = dict(zip(shapes, pool.map(lambda shape: self.kernels(*shape), shapes), strict=True))
-        points = []
-        with capturable_stream(self.device), torch.set_grad_enabled(self.training):
-            for size in self.hidden:
-                peer = self.layer(torch.nn, size)
-                points += [self.point(peer, batch, kernels[size, batch]) for batch in self.batch]
-        return points
+    def rows(self) -> Iterator[list[Point]]:
+        """The points of each hidden size."""
+        for size in self.hidden:
+            ours, peer = self.layer(recurra.nn, size), self.layer(torch.nn, size)
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                kernels = list(pool.map(functools.partial(self.kernels, ours), self.batch))
+            with torch.set_grad_enabled(self.training):
+                yield [self.point(ours, peer, *each) for each in zip(self.batch, kernels, strict=True)]
 
-    def point(self, peer: torch.nn.LSTM, batch: int, kernels: dict[str, str]) -> Point:
-        size = peer.hidden_size
-        x = torch.randn(STEPS, batch, size, dtype=self.dtype, device=self.device)
+    def point(self, ours: torch.nn.LSTM, peer: torch.nn.LSTM, batch: int, kernels: dict[str, str]) -> Point:
+        x = self.input(ours, batch)
         ms, error = {}, 0.0
-        ms["torch"], expected = self.time(self.call(peer, x))
+        ms["torch"], expected = self.time(peer, x)
         for name in kernels:
             if name == kernels["auto"] and not self.training:
                 ms[name] = ms["auto"]
                 continue
             with recurra.backend(name):
-                ms[name], actual = self.time(self.call(self.layers[size], x))
+                ms[name], actual = self.time(ours, x)
             error = max(error, ((actual - expected).norm() / expected.norm()).nan_to_num(1).item())
         # Each side may be a floor away from the truth.
         agrees = error <= 2 * error_floor(self.dtype, self.device)
-        return {"hidden": size, "batch": batch, "kernel": kernels["auto"], "ms": ms, "error": error, "agrees": agrees}
+        shape = {"hidden": ours.hidden_size, "batch": batch}
+        return shape | {"kernel": kernels["auto"], "ms": ms, "error": error, "agrees": agrees}
 
-    def call(self, layer: torch.nn.LSTM, x: torch.Tensor) -> Callable[[], torch.Tensor]:
-        def run() -> torch.Tensor:
-            y: torch.Tensor = layer(x)[0]
-            return torch.autograd.grad(y, list(layer.parameters()), x)[1] if self.training else y
-
-        return run
-
-    def time(self, call: Callable[[], torch.Tensor]) -> tuple[float, torch.Tensor]:
-        call()
-        graph, result = capture(call)
-        return median_ms(graph.replay, self.device, 0), result.float()
+    def time(self, layer: torch.nn.LSTM, x: torch.Tensor) -> tuple[float, torch.Tensor]:
+        """The device's time and the output, or in training the recurrent weights' gradient."""
+        times, delay = [], 0.0
+        for _ in range(3):
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            torch.cuda._sleep(int(delay * 2e9))
+            start.record()
+            began = time.perf_counter()
+            result: torch.Tensor = layer(x)[0]
+            if self.training:
+                result = torch.autograd.grad(result, list(layer.parameters()), x)[1]
+            end.record()
+            delay = min(1.5 * (time.perf_counter() - began), LONGEST_DELAY)
+            end.synchronize()
+            times.append(start.elapsed_time(end))
+        return min(times[1:]), result.float()
 
 
 def shortfall(point: Point) -> float:
@@ -131,7 +140,7 @@ def report(run: dict[str, Any], chart: Path) -> None:
     axes.set_xticks(range(len(batch)), map(str, batch), size=8)
     axes.set_yticks(range(len(hidden)), map(str, hidden), size=8)
     axes.set(xlabel="batch size; b, c, g and s are block, cluster, grid and stepwise", ylabel="hidden size")
-    axes.set_title(f"cuDNN's time over Recurra's, graphed\n{run['setting']}", size=10)
+    axes.set_title(f"cuDNN's time over Recurra's, on the device\n{run['setting']}", size=10)
     figure.colorbar(image, ticks=[0.25, 1, 4, 16], format="%gx").minorticks_off()
     figure.savefig(chart, dpi=110)
 
@@ -145,10 +154,13 @@ def main() -> None:
     parser.add_argument("--thin", type=int, choices=range(1, 9), default=1, help="take every Nth size")
     arguments = parser.parse_args()
     if arguments.action == "measure":
-        points = Sweep(getattr(torch, arguments.dtype), arguments.train, arguments.thin).measure()
         pass_ = "training" if arguments.train else "inference"
         setting = f"LSTM, I = H, T = {STEPS}, {arguments.dtype}, {pass_}, {torch.cuda.get_device_name()}"
-        arguments.file.write_text(json.dumps({"setting": setting, "points": points}), encoding="utf-8")
+        points: list[Point] = []
+        for row in Sweep(getattr(torch, arguments.dtype), arguments.train, arguments.thin).rows():
+            points += row
+            arguments.file.write_text(json.dumps({"setting": setting, "points": points}), encoding="utf-8")
+            print(f"H = {row[0]['hidden']} done at {time.strftime('%X')}", file=sys.stderr)
     report(json.loads(arguments.file.read_text(encoding="utf-8")), arguments.file.with_suffix(".png"))
 
 

@@ -20,6 +20,7 @@ add_library(recurra_gpu STATIC
   single_step.cpp
   step_cost.cpp
   stepwise_sweeper.cpp
+  wavefront_pass.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)
 

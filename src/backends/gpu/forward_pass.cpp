@@ -24,7 +24,8 @@ ForwardPass::ForwardPass(Runtime& runtime, const Problem& problem, Index layer, 
       gates_(problem.training ? saved_
                               : Region(scratch_, problem.directions(), window_rows_, gate_width_, problem.type)),
       input_terms_(runtime, problem, Pass::forward, window_rows_, input_width_, gates_.stride()),
-      workspace_(scratch_.take(std::max(input_terms_.workspace_bytes(), sweeper.scratch_bytes()))) {}
+      workspace_(scratch_.take(std::max(input_terms_.workspace_bytes(), sweeper.scratch_bytes()))),
+      sweeper_scratch_(window_rows_ == problem.rows ? workspace_ : scratch_.take(sweeper.scratch_bytes())) {}
 
 // Moves to the most steps that follow the sweep's in its direction and fit in a window.
 void ForwardPass::next_window(Sweep& sweep, const Batch& batch) const {
@@ -66,7 +67,7 @@ void ForwardPass::run(const Call& call, const Inputs& inputs, const Outputs& out
       // Kernels index by the rows of the whole batch.
       recurrence.gates.data[direction] = advance(window, -first_row * gates.pitch);
     }
-    sweeper_.run(recurrence, inputs.weights, advance(call.scratch, workspace_), call.stream);
+    sweeper_.run(recurrence, inputs.weights, advance(call.scratch, sweeper_scratch_), call.stream);
     recurrence.resumes = true;
   } while (!recurrence.concludes);
 }

@@ -8,6 +8,7 @@
 #include "backends/gpu/kernel_sources.hpp"
 #include "backends/gpu/layer_pass.hpp"
 #include "backends/gpu/single_step.hpp"
+#include "backends/gpu/wavefront_pass.hpp"
 #include "math/philox.hpp"
 
 namespace recurra::gpu {
@@ -63,6 +64,8 @@ struct ChosenSweeper {
 struct Sweepers {
   ChosenSweeper<Pass::forward> forward;
   ChosenSweeper<Pass::backward> backward;
+  std::optional<Choice> wavefront_choice;
+  ChosenSweeper<Pass::forward> wavefront;  // with no sweeper if layers run one at a time
 
   Sweepers(Runtime& runtime, const Problem& problem) {
     const Hardware& hardware = hardware_of(runtime);
@@ -73,10 +76,18 @@ struct Sweepers {
       backward_choices = rank_choices(problem, hardware, Pass::backward);
       std::ranges::copy(sources_of(backward_choices.front(), problem, Pass::backward), std::back_inserter(sources));
     }
+    wavefront_choice = choose_wavefront(problem, hardware, forward_choices.front());
+    if (wavefront_choice)
+      std::ranges::copy(sources_of(*wavefront_choice, problem, Pass::forward), std::back_inserter(sources));
     // Asked for together, they are compiled side by side.
     load_kernels(runtime, sources);
     forward.choose(runtime, problem, hardware, forward_choices);
     if (problem.training) backward.choose(runtime, problem, hardware, backward_choices);
+    if (wavefront_choice) {
+      wavefront = {make_resident_sweeper<Pass::forward>(runtime, problem, hardware, *wavefront_choice),
+                   {std::string(name_of(wavefront_choice->strategy)),
+                    describe(*wavefront_choice, problem, hardware, Pass::forward)}};
+    }
   }
 };
 
@@ -111,6 +122,32 @@ class Layer final : public Stage {
   std::unique_ptr<BackwardPass> backward_;
 };
 
+class Wavefront final : public Stage {
+ public:
+  Wavefront(Runtime& runtime, const Problem& problem, Index first_layer, const Choice& choice,
+            const ChosenSweeper<Pass::forward>& chosen)
+      : layers_(choice.layers),
+        explanation_(chosen.explanation),
+        pass_(runtime, problem, first_layer, choice, *chosen.sweeper) {}
+
+  [[nodiscard]] Index layers() const override { return layers_; }
+  [[nodiscard]] Index scratch_bytes(Pass /*pass*/) const override { return pass_.scratch_bytes(); }
+  [[nodiscard]] Index reserve_bytes() const override { return 0; }
+  [[nodiscard]] Explanation explain(Pass /*pass*/) const override { return explanation_; }
+
+  void forward(const Call& call, const Inputs& inputs, const Outputs& outputs) const override {
+    pass_.run(call, inputs, outputs);
+  }
+  void backward(const Call& /*call*/, const Inputs& /*inputs*/, const Gradients& /*gradients*/) const override {
+    fail(ErrorKind::invalid_argument, "a wavefront is planned only for inference");
+  }
+
+ private:
+  Index layers_;
+  Explanation explanation_;
+  WavefrontPass pass_;
+};
+
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(const Problem& problem) : problem_(problem), runtime_(open_runtime(problem.device_index)) {
@@ -121,8 +158,12 @@ class GpuBackend final : public Backend {
     if (problem.drops()) dropout_ = &load_kernel(runtime_, dropout_source(problem.type));
   }
 
-  [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index /*offered*/) override {
+  [[nodiscard]] std::unique_ptr<Stage> plan(Index first_layer, Index offered) override {
     const Entered entered(runtime_);
+    if (const auto& choice = sweepers_->wavefront_choice;
+        choice && sweepers_->wavefront.sweeper && offered >= choice->layers) {
+      return std::make_unique<Wavefront>(runtime_, problem_, first_layer, *choice, sweepers_->wavefront);
+    }
     const auto layer = [&]<class Forward>(Forward forward) -> std::unique_ptr<Stage> {
       return std::make_unique<Layer<Forward>>(runtime_, problem_, first_layer, *sweepers_, std::move(forward));
     };

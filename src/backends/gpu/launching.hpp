@@ -23,28 +23,26 @@ inline LaunchShape plain_shape(Index items, int planes = 1) {
 
 inline DataType accumulator_of(DataType type) { return type == DataType::float64 ? type : DataType::float32; }
 
-// A matrix for each direction, within a reserve or a workspace.
+// A matrix for each plane, within a reserve or a workspace.
 class Region {
  public:
   Region() = default;
   // The library's fastest products want rows that start on 16 bytes, which is what `padded` gives them.
-  Region(Arena& arena, int directions, Index rows, Index columns, DataType type, bool padded = true)
+  Region(Arena& arena, int planes, Index rows, Index columns, DataType type, bool padded = true)
       : stride_(padded ? round_up(columns, 16 / size_of(type)) : columns), element_(size_of(type)) {
-    for (int direction = 0; direction < directions; ++direction) {
-      offsets_.at(direction) = arena.take(rows * stride_ * element_);
-    }
+    for (int plane = 0; plane < planes; ++plane) offsets_.at(plane) = arena.take(rows * stride_ * element_);
   }
 
   [[nodiscard]] Index stride() const { return stride_; }
-  [[nodiscard]] void* at(const void* base, int direction, Index column = 0) const {
-    return const_cast<void*>(advance(base, offsets_.at(direction) + column * element_));
+  [[nodiscard]] void* at(const void* base, int plane, Index column = 0) const {
+    return const_cast<void*>(advance(base, offsets_.at(plane) + column * element_));
   }
   [[nodiscard]] Rows rows(const void* base) const {
-    return {{at(base, 0), at(base, 1)}, narrow<int>(stride_ * element_, "the size of a row")};
+    return {{at(base, 0), at(base, 1), at(base, 2), at(base, 3)}, narrow<int>(stride_ * element_, "the size of a row")};
   }
 
  private:
-  std::array<Index, 2> offsets_{};
+  std::array<Index, kMostPlanes> offsets_{};
   Index stride_ = 0;
   Index element_ = 0;
 };

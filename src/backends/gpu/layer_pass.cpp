@@ -4,9 +4,10 @@
 
 namespace recurra::gpu {
 
-LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer)
+LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer, int layers)
     : runtime_(runtime),
       problem_(problem),
+      planes_(layers * problem.directions()),
       cell_(counts_of(problem.cell)),
       input_width_(problem.input_width(layer)),
       gate_width_(cell_.gates * problem.hidden) {
@@ -16,9 +17,8 @@ LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer)
   }
 
   for (int state = 0; state < cell_.states; ++state) {
-    carried_.at(state) =
-        Region(scratch_, problem.directions(), problem.batch, state == 0 ? problem.state_width() : problem.hidden,
-               accumulator_of(problem.type), false);
+    carried_.at(state) = Region(scratch_, planes_, problem.batch, state == 0 ? problem.state_width() : problem.hidden,
+                                accumulator_of(problem.type), false);
   }
 }
 
@@ -31,16 +31,16 @@ void LayerPass::describe(Recurrence& recurrence, const Call& call, const Inputs&
   recurrence.narrow_cell_clip = static_cast<float>(problem_.cell_clip);
   recurrence.resumes = false;
   recurrence.concludes = true;
-  for (int direction = 0; direction < problem_.directions(); ++direction) {
-    Sweep& sweep = recurrence.sweeps[direction];
+  for (int plane = 0; plane < planes_; ++plane) {
+    Sweep& sweep = recurrence.sweeps[plane];
     sweep.first_step = 0;
     sweep.end_step = recurrence.sequences.steps;
-    sweep.reversed = problem_.runs_reversed(direction);
+    sweep.reversed = problem_.runs_reversed(plane % problem_.directions());
     for (int state = 0; state < cell_.states; ++state) {
-      const Index before = direction * problem_.batch * carried_.at(state).stride() * size_of(problem_.type);
+      const Index before = plane * problem_.batch * carried_.at(state).stride() * size_of(problem_.type);
       sweep.initial[state] = advance(initial.at(state), before);
       sweep.final[state] = advance(final.at(state), before);
-      sweep.carried[state] = carried_.at(state).at(call.scratch, direction);
+      sweep.carried[state] = carried_.at(state).at(call.scratch, plane);
     }
   }
 }
@@ -52,9 +52,9 @@ ForwardRecurrence LayerPass::describe_forward(const Call& call, const Inputs& in
   recurrence.y = side_by_side(outputs.y, problem_, problem_.state_width());
   recurrence.cell_states = side_by_side(outputs.cell_states, problem_, problem_.hidden);
   recurrence.aligned = start_on_16_bytes(recurrence.y, recurrence.cell_states);
-  for (int direction = 0; direction < problem_.directions(); ++direction) {
-    recurrence.input_bias[direction] = inputs.weights[direction].input_bias;
-    recurrence.recurrent_bias[direction] = inputs.weights[direction].recurrent_bias;
+  for (int plane = 0; plane < planes_; ++plane) {
+    recurrence.input_bias[plane] = inputs.weights[plane].input_bias;
+    recurrence.recurrent_bias[plane] = inputs.weights[plane].recurrent_bias;
   }
   return recurrence;
 }

@@ -15,9 +15,9 @@ class LayerPass {
   [[nodiscard]] Index reserve_bytes() const { return reserve_.size(); }
 
  protected:
-  LayerPass(Runtime& runtime, const Problem& problem, Index layer);
+  LayerPass(Runtime& runtime, const Problem& problem, Index layer, int layers = 1);
 
-  // Sets up one launch over all steps. The states are h and c, or their gradients, for all directions.
+  // Sets up one launch over all steps. The states are h and c, or their gradients, for all planes.
   void describe(Recurrence& recurrence, const Call& call, const Inputs& inputs, std::array<const void*, 2> initial,
                 std::array<void*, 2> final) const;
 
@@ -26,6 +26,7 @@ class LayerPass {
 
   Runtime& runtime_;
   const Problem& problem_;
+  int planes_;
   CellCounts cell_;
   Index input_width_;
   Index gate_width_;
@@ -49,7 +50,8 @@ class ForwardPass : public LayerPass {
   Index window_rows_;  // whose input terms exist at once
   Region gates_;       // in the reserve when training, else in the scratch
   InputProduct input_terms_;
-  Index workspace_;  // the products' and the sweeper's, in turn
+  Index workspace_;        // the products'
+  Index sweeper_scratch_;  // the same, if there is one window
 };
 
 class BackwardPass : public LayerPass {

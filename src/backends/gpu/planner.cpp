@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
+#include <limits>
 
 #include "backends/gpu/kernels/arguments.hpp"
 #include "backends/gpu/resident_room.hpp"
@@ -25,9 +25,9 @@ class Request {
       const std::string_view setting = backend.substr(1, backend.find(',', 1) - 1);
       backend.remove_prefix(setting.size() + 1);
       if (!read(setting, "groups=", groups_) && !read(setting, "sequences=", sequences_) &&
-          !read(setting, "warps=", warps_)) {
+          !read(setting, "warps=", warps_) && !read(setting, "window=", window_)) {
         fail(ErrorKind::invalid_argument, "the back end's setting '", setting,
-             "' is not groups=N, sequences=N or warps=N");
+             "' is not groups=N, sequences=N, warps=N or window=N");
       }
     }
   }
@@ -37,6 +37,7 @@ class Request {
     return groups_.value_or(tiling.groups) == tiling.groups && warps_.value_or(tiling.warps) == tiling.warps &&
            sequences_.value_or(tiling.sequences) == tiling.sequences;
   }
+  [[nodiscard]] std::optional<int> window() const { return window_; }
 
  private:
   static bool read(std::string_view setting, std::string_view key, std::optional<int>& value) {
@@ -47,7 +48,7 @@ class Request {
   }
 
   std::string_view strategy_;
-  std::optional<int> groups_, sequences_, warps_;
+  std::optional<int> groups_, sequences_, warps_, window_;
 };
 
 // Why no resident kernel serves the problem at any size; empty if one may.
@@ -126,6 +127,40 @@ std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardwar
   return choices;
 }
 
+std::optional<Choice> choose_wavefront(const Problem& problem, const Hardware& hardware, const Choice& best) {
+  if (problem.training || problem.layers == 1 || problem.directions() > 1 || problem.drops() ||
+      problem.batch_kind == BatchKind::packed || best.strategy >= Strategy::grid) {
+    return {};
+  }
+  const Request request(problem.backend);
+  std::optional<Choice> found;
+  double least = request.window() ? std::numeric_limits<double>::infinity() : 0.85 * layer_cycles(best, problem);
+  for (Choice choice : resident_choices(problem, hardware, Pass::forward, request)) {
+    const Index teams = divide_up(problem.batch, choice.tiling.sequences);
+    if (choice.tiling.grid || layer_cycles(choice, problem) > kMostPlanes * least) continue;
+    const Index room = teams_at_once(choice.tiling, problem, hardware) / teams;
+    for (choice.layers = 2; choice.layers <= std::min<Index>({room, problem.layers, kMostPlanes}); ++choice.layers) {
+      Problem all = problem;
+      all.batch = choice.layers * teams * choice.tiling.sequences;
+      choice.cycles = resident_cycles(choice.tiling, all, hardware, Pass::forward);
+      const Index step_bytes =
+          choice.layers * problem.batch * counts_of(problem.cell).gates * problem.hidden * size_of(problem.type);
+      const Index steps = request.window().value_or(best_window(choice, problem));
+      choice.window_steps =
+          std::max<Index>(1, std::min({steps, problem.steps, hardware.properties.window_bytes / step_bytes}));
+
+      // Layers that are left over run one at a time.
+      const double alone = static_cast<double>(problem.layers % choice.layers) / static_cast<double>(problem.layers);
+      const double cycles = (1 - alone) * layer_cycles(choice, problem) + alone * layer_cycles(best, problem);
+      if (cycles < least) {
+        least = cycles;
+        found = choice;
+      }
+    }
+  }
+  return found;
+}
+
 std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass) {
   if (choice.single_step) return "both products and the cells in one launch, since there is one step";
   const bool forced = !problem.backend.starts_with("auto");
@@ -135,9 +170,12 @@ std::string describe(const Choice& choice, const Problem& problem, const Hardwar
     return text("a product and a cell kernel each step; ", reason.empty() ? "the weights do not fit on chip" : reason);
   }
   const Tiling& tiling = choice.tiling;
+  const std::string overlap = choice.layers == 1 ? ""
+                                                 : text(", with ", choice.layers, " layers at once, ",
+                                                        counted(choice.window_steps, "step"), " apart");
   return text(streams_weights(tiling, problem, pass) ? "part of the weights stays" : "the weights stay",
               " on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"), " for each ",
-              counted(tiling.sequences, "sequence"), "; ", reason);
+              counted(tiling.sequences, "sequence"), overlap, "; ", reason);
 }
 
 }  // namespace recurra::gpu

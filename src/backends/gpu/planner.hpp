@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,11 +29,17 @@ struct Choice {
   Tiling tiling{};           // not for stepwise
   double cycles = 0;         // estimated for one step of the whole batch; zero for stepwise with no rival
   bool single_step = false;  // stepwise, for a call of one step, with its products inside the kernel
+  int layers = 1;            // that a launch runs at once; several make a wavefront
+  Index window_steps = 0;    // of a wavefront
 };
 
 // The kernels that can run the pass, fastest first; never none. Throws if Problem::backend forces one that cannot.
 // For tests and tuning, that name may narrow the tiling too: "cluster:groups=2,sequences=8,warps=8".
 std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass);
+
+// A way to run several layers at once in inference, if that is clearly faster than `best` is for each in turn. A forced
+// name can ask for one: "cluster:window=16".
+std::optional<Choice> choose_wavefront(const Problem& problem, const Hardware& hardware, const Choice& best);
 
 std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass);
 

@@ -75,7 +75,11 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   const int room = free_registers / kTileRegisters;
   // A tile that is read at each step needs a place to land, and two warps a quarter to hide the read.
   if (tiles > room && tiling.warps < 2 * kQuarters) return {};
-  tiling.register_tiles = tiles <= room ? tiles : std::max(0, room - 1);
+  // So does a second set of scaled sums. A forward pass in 16 bits has enough to spare.
+  const bool scaled = problem.type == DataType::float32;
+  const int landing =
+      scaled ? parts_of(std::min(tiling.sequences, 2 * kColumns), kColumns) : (pass == Pass::forward ? 0 : 1);
+  tiling.register_tiles = tiles <= room ? tiles : std::max(0, room - landing);
   tiling.shared_tiles = tiles - tiling.register_tiles;
   for (; tiling.stages >= 2; --tiling.stages) {
     if (products().back().shared_end() <= hardware.properties.shared_bytes) return tiling;
@@ -83,7 +87,7 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   tiling.stages = 2;
   tiling.shared_tiles = 0;
   const int free_bytes = hardware.properties.shared_bytes - products().back().shared_end();
-  // Only the widest team that the device can hold reads weights from the cache, and at most twice a step.
+  // Only the widest team that the device can hold reads weights from the cache, and only once a step.
   const int fewest_groups =
       parts_of(tiling.hidden_groups(), hardware.properties.multiprocessors / problem.directions());
   if (!tiling.grid || free_bytes < 0 || tiling.groups > fewest_groups || tiling.sequences > 2 * kColumns) return {};

@@ -7,32 +7,33 @@
 namespace recurra::gpu {
 namespace {
 
-// One weight matrix of each direction, packed in the scratch on every call, since the caller may have changed it.
+// One weight matrix of each plane, packed in the scratch on every call, since the caller may have changed it.
 class Packing {
  public:
   // `rows` and `columns` describe the matrix as stored. The backward pass multiplies by its transpose.
-  Packing(Arena& arena, int directions, Pass pass, PackArguments::Axis rows, PackArguments::Axis columns,
+  Packing(Arena& arena, int planes, Pass pass, PackArguments::Axis rows, PackArguments::Axis columns,
           const void* Weights::*matrix)
       : outputs_(pass == Pass::forward ? rows : columns),
         inputs_(pass == Pass::forward ? columns : rows),
         matrix_(matrix),
-        tiles_(arena, directions, Index{tiles_along(rows)} * tiles_along(columns), kTileBytes / 2, DataType::float16),
-        scales_(arena, directions, tiles_along(outputs_), kLanes, DataType::float32) {}
+        tiles_(arena, planes, Index{tiles_along(rows)} * tiles_along(columns), kTileBytes / 2, DataType::float16),
+        scales_(arena, planes, tiles_along(outputs_), kLanes, DataType::float32) {}
 
-  // Fills in `packed`, by direction.
-  void run(const Kernel& pack, std::span<const Weights> weights, std::span<PackedMatrix, 2> packed, void* scratch,
-           void* stream) const {
+  // Fills in `packed`, by plane. With no kernel, the scratch already holds them.
+  void run(const Kernel* pack, std::span<const Weights> weights, std::span<PackedMatrix, kMostPlanes> packed,
+           void* scratch, void* stream) const {
     PackArguments arguments = {outputs_, inputs_, {}, {}};
-    for (int direction = 0; direction < std::ssize(weights); ++direction) {
-      packed[direction] = {tiles_.at(scratch, direction), static_cast<float*>(scales_.at(scratch, direction)), nullptr};
-      arguments.weights[direction] = weights[direction].*matrix_;
-      arguments.packed[direction] = packed[direction];
+    for (int plane = 0; plane < std::ssize(weights); ++plane) {
+      packed[plane] = {tiles_.at(scratch, plane), static_cast<float*>(scales_.at(scratch, plane)), nullptr};
+      arguments.weights[plane] = weights[plane].*matrix_;
+      arguments.packed[plane] = packed[plane];
     }
-    pack.launch({.blocks = static_cast<unsigned>(tiles_along(outputs_)),
-                 .planes = static_cast<unsigned>(weights.size()),
-                 .threads = kPackThreads,
-                 .shared_bytes = kPackThreads * 16},
-                &arguments, stream);
+    if (pack == nullptr) return;
+    pack->launch({.blocks = static_cast<unsigned>(tiles_along(outputs_)),
+                  .planes = static_cast<unsigned>(weights.size()),
+                  .threads = kPackThreads,
+                  .shared_bytes = kPackThreads * 16},
+                 &arguments, stream);
   }
 
  private:
@@ -53,21 +54,21 @@ class ResidentSweeper final : public Sweeper<kPass> {
   ResidentSweeper(Runtime& runtime, const Problem& problem, const Hardware& hardware, const Choice& choice)
       : runtime_(runtime),
         kernel_(load_kernel(runtime, recurrence_source(choice, problem, kPass))),
-
         shape_(launch_shape(choice.tiling, problem, hardware, kPass)),
         team_blocks_(choice.tiling.blocks()),
         tiles_(divide_up(problem.batch, choice.tiling.sequences)),
         bias_parts_(tiles_ * choice.tiling.sequences_a_round()) {
+    shape_.planes *= choice.layers;
     if (choice.tiling.direct) return;
+    const auto planes = static_cast<int>(shape_.planes);
     pack_ = &load_kernel(runtime, pack_source(problem.type));
     const int hidden = choice.tiling.hidden;
     const auto width = static_cast<int>(problem.state_width());
     using Axis = PackArguments::Axis;
-    packings_.emplace_back(arena_, problem.directions(), kPass, Axis{hidden, counts_of(problem.cell).gates, width},
-                           Axis{width, 1, 1}, &Weights::recurrent);
+    packings_.emplace_back(arena_, planes, kPass, Axis{hidden, counts_of(problem.cell).gates, width}, Axis{width, 1, 1},
+                           &Weights::recurrent);
     if (problem.projection > 0) {
-      packings_.emplace_back(arena_, problem.directions(), kPass, Axis{width, 1, hidden}, Axis{hidden, 1, 1},
-                             &Weights::projection);
+      packings_.emplace_back(arena_, planes, kPass, Axis{width, 1, hidden}, Axis{hidden, 1, 1}, &Weights::projection);
     }
     if (choice.tiling.grid) {
       for (const ProductTiling& product : products_of(choice.tiling, problem, kPass)) {
@@ -87,11 +88,12 @@ class ResidentSweeper final : public Sweeper<kPass> {
 
   void run(const Arguments& recurrence, std::span<const Weights> weights, void* scratch, void* stream) const override {
     ResidentArguments<Arguments> arguments = {recurrence, {}, {}};
-    for (std::size_t direction = 0; direction < weights.size(); ++direction) {
-      arguments.recurrent[direction].tiles = const_cast<void*>(weights[direction].recurrent);
+    for (std::size_t plane = 0; plane < weights.size(); ++plane) {
+      arguments.recurrent[plane].tiles = const_cast<void*>(weights[plane].recurrent);
     }
-    if (!packings_.empty()) packings_.front().run(*pack_, weights, arguments.recurrent, scratch, stream);
-    if (packings_.size() > 1) packings_.back().run(*pack_, weights, arguments.projection, scratch, stream);
+    const Kernel* pack = recurrence.resumes ? nullptr : pack_;
+    if (!packings_.empty()) packings_.front().run(pack, weights, arguments.recurrent, scratch, stream);
+    if (packings_.size() > 1) packings_.back().run(pack, weights, arguments.projection, scratch, stream);
     if (shape_.cooperative) {
       run_grids(arguments, advance(scratch, first_ring_), stream);
     } else {

@@ -3,6 +3,7 @@
 #include "backends/gpu/step_cost.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/gpu/resident_room.hpp"
 
@@ -29,7 +30,7 @@ double multiply_cycles(const ProductTiling& product, int teams, const DeviceProp
   const double stores = product.gathers() ? 39.0 * a_quarter(warps) * product.warp_height() : 0;
 
   const double occupancy = 1.0 * teams * tiling.blocks() / device.multiprocessors;
-  const int readings = product.scaled ? product.column_tiles() : parts_of(product.column_tiles(), 2);
+  const int readings = parts_of(product.column_tiles(), product.products_at_once());
   const double reads = warps * (14.3 * product.shared_tiles() + (21 + 7 * occupancy) * product.streamed_tiles());
   const double streamed = 1.0 * kTileBytes * warps * product.streamed_tiles() * tiling.blocks();
   return (tensor + stores) * product.column_tiles() + reads * readings +
@@ -82,6 +83,9 @@ double row_bytes(const Problem& problem, Pass pass) {
   return static_cast<double>(values * problem.hidden * size_of(problem.type));
 }
 
+// To start a product for each layer, and then the recurrence, which loads the weights.
+double launch_cycles(const Choice& choice) { return 20000 + 10000.0 * choice.layers; }
+
 }  // namespace
 
 double resident_cycles(const Tiling& tiling, const Problem& problem, const Hardware& hardware, Pass pass) {
@@ -116,6 +120,19 @@ double stepwise_cycles(const Problem& problem, const Hardware& hardware, Pass pa
   const double launches = (problem.directions() + 1) * (problem.projection > 0 ? 2 : 1);
   // The host may be slower to launch than the device is to run.
   return std::max(launches * 10000, launches * 4000 + problem.directions() * (product + cells));
+}
+
+double layer_cycles(const Choice& choice, const Problem& problem) {
+  const Index steps = choice.layers > 1 ? choice.window_steps : problem.steps;
+  const auto launches = static_cast<double>(divide_up(problem.steps, steps) + choice.layers - 1);
+  return launches * (static_cast<double>(steps) * choice.cycles + launch_cycles(choice)) / choice.layers;
+}
+
+// Long windows leave layers idle at both ends, and short ones take many launches.
+Index best_window(const Choice& choice, const Problem& problem) {
+  const double chain = static_cast<double>(problem.steps) * choice.cycles;
+  return divide_up(problem.steps,
+                   1 + static_cast<Index>(std::sqrt((choice.layers - 1) * chain / launch_cycles(choice))));
 }
 
 }  // namespace recurra::gpu

@@ -22,7 +22,7 @@ class Sweeper {
   // The rows of BackwardRecurrence::dbias.
   [[nodiscard]] virtual Index bias_parts() const = 0;
 
-  // `weights` are a layer's, by direction.
+  // `weights` are by plane. A run that resumes needs the scratch as the run before it left it.
   virtual void run(const Arguments& recurrence, std::span<const Weights> weights, void* scratch,
                    void* stream) const = 0;
 };

@@ -7,6 +7,8 @@
 
 #include "backends/gpu/bare_exchange.hpp"
 #include "gpu/emulator/emulator.hpp"
+#include "gpu/helpers.hpp"
+#include "stack/plan.hpp"
 #include "support/differential.hpp"
 
 namespace recurra::gpu {
@@ -81,6 +83,7 @@ constexpr std::array kCases = {
     Case{"stepwise_gru", "stepwise", gru, bfloat16, 19, 0, 5},
     Case{"stepwise_relu", "stepwise", relu, float16, 33, 0, 3},
     Case{"block_of_an_odd_16_bit_width", "block:sequences=9,warps=8", lstm, float16, 45, 0, 10},
+    Case{"cluster_with_scaled_shared_tiles", "cluster:groups=2,sequences=9,warps=12", lstm, float32, 200, 0, 9},
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
@@ -98,6 +101,22 @@ TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
       const emulator::Recording recording;
       EXPECT_TRUE(agrees(problem, random_batch(kind, shape.hidden > 100 ? 6 : 23, shape.batch), {.resets = 0.2}));
       EXPECT_GT(std::ranges::count(recording.work(), "product", &emulator::Work::name), 2);
+    }
+  }
+}
+
+TEST(Kernels, RunOneWayLayersAsAWavefront) {
+  for (const Case& shape : {kCases[0], kBlock, kCases[9]}) {
+    Problem problem = problem_of(shape);
+    problem.backend += ",window=3";
+    problem.training = false;
+    problem.layers = shape.projection > 0 ? 2 : 5;
+    for (const Direction direction : {Direction::forward, Direction::reverse}) {
+      problem.direction = direction;
+      const Batch batch =
+          random_batch(direction == Direction::forward ? BatchKind::dense : BatchKind::padded, 8, shape.batch);
+      EXPECT_TRUE(contains(Plan(test::with_batch(problem, batch)).explain().front().reason, "layers at once"));
+      EXPECT_TRUE(agrees(problem, batch, {.resets = 0.2, .cell_states = shape.cell == lstm}));
     }
   }
 }

@@ -144,6 +144,19 @@ TEST(Planner, GivesALargerBatchLargerTiles) {
   EXPECT_GE(sequences(1024), 8);
 }
 
+TEST(Planner, OverlapsLayersOnlyWhereTheyAreLongAndLeaveRoom) {
+  const auto layers_at_once = [](Index hidden, Index batch, Index steps) {
+    Problem problem = layer(lstm, float32, hidden, batch);
+    problem.training = false;
+    problem.layers = 3;
+    problem.steps = steps;
+    return choose_wavefront(problem, hopper(), best(problem, hopper())).value_or(Choice{}).layers;
+  };
+  EXPECT_EQ(layers_at_once(256, 1, 5000), 3);
+  EXPECT_EQ(layers_at_once(256, 1, 20), 1);
+  EXPECT_EQ(layers_at_once(256, 1000, 5000), 1);
+}
+
 // Each pass of each GPU row of the benchmark.
 std::vector<Problem> suite() {
   std::ifstream file(RECURRA_SUITE);
@@ -165,9 +178,12 @@ std::vector<Problem> suite() {
     problem.direction = field[6] == "2" ? Direction::both : Direction::forward;
     problem.projection = std::stoi(field[7]);
     problem.batch_kind = field[8] == "1" ? BatchKind::packed : BatchKind::padded;
+    problem.steps = std::stoi(field[9]);
+    problem.layers = std::stoi(field[5]);
+    problem.training = false;
+    problems.push_back(problem);
     problem.layers = 2;
     problem.dropout = 0.1;
-    problem.training = false;
     problems.push_back(problem);
     problem.training = true;
     if (contains(field[12], "train")) problems.push_back(problem);
@@ -188,7 +204,8 @@ TEST_P(SuiteKernels, CompileWithoutSpilling) {
   for (const Problem& problem : suite()) {
     for (const Pass pass : kPasses) {
       if (pass == Pass::backward && !problem.training) continue;
-      const Choice choice = best(problem, device, pass);
+      Choice choice = best(problem, device, pass);
+      choice = choose_wavefront(problem, device, choice).value_or(choice);
       for (const KernelSource& source : sources_of(choice, problem, pass)) sources.insert(source);
       if (choice.tiling.registers > 0)
         launch_registers[recurrence_source(choice, problem, pass)] = registers_at_launch(choice.tiling.warps);

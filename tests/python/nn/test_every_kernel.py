@@ -1,8 +1,11 @@
 """Every strategy, cell and option once, at tiny sizes: what `make sanitize-gpu` runs under compute-sanitizer."""
 
 import pytest
+import torch
 from cases import PROJECTION, Case, each_precision
 from oracle import check_all
+
+import recurra
 
 pytestmark = pytest.mark.sanitize
 
@@ -32,3 +35,15 @@ def test_the_kernels_of_tiny_layers_and_of_odd_widths_run():
         Case("lstm", "float32", input=53, hidden=51, steps=3, batch=101),
     ]
     check_all(cases, "cuda")
+
+
+@pytest.mark.gpu
+def test_one_way_layers_run_as_a_wavefront():
+    cases = [
+        Case("lstm", "tf32", layers=5, steps=8, layout="device-lengths", resets=True, cell_states=True),
+        Case("gru", "float16", hidden=19, layers=3, steps=8, direction="reverse"),
+    ]
+    with recurra.backend("auto:window=3"):
+        with torch.no_grad():
+            assert "layers at once" in recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())[0].reason
+        check_all(cases, "cuda")

@@ -4,9 +4,12 @@
 
 namespace recurra::gpu {
 
-// A row-major matrix for each direction. Rows are counted in 32 bits and their bytes in 64.
+// The planes of a launch's grid are the directions of a layer, or the layers of a wavefront.
+constexpr int kMostPlanes = 4;
+
+// A row-major matrix for each plane. Rows are counted in 32 bits and their bytes in 64.
 struct Rows {
-  void* data[2];
+  void* data[kMostPlanes];
   int pitch;  // in bytes
 };
 
@@ -19,7 +22,7 @@ struct Sequences {
   int batch;
 };
 
-// The recurrence of one direction, over steps first_step to end_step - 1.
+// The recurrence of one plane, over steps first_step to end_step - 1.
 struct Sweep {
   int first_step;
   int end_step;
@@ -31,7 +34,6 @@ struct Sweep {
   void* carried[2];  // in the accumulators' type, between the launches of one sweep
 };
 
-// Each direction is a plane of the grid.
 struct Recurrence {
   Sequences sequences;
   int hidden;
@@ -42,12 +44,12 @@ struct Recurrence {
   bool resumes;    // starts from the carried state, not the initial one
   bool concludes;  // leaves the final state, not the carried one
   int first_tile;  // of the batch, if a grid takes several launches to cover it
-  Sweep sweeps[2];
+  Sweep sweeps[kMostPlanes];
 };
 
 struct ForwardRecurrence : Recurrence {
-  const void* input_bias[2];
-  const void* recurrent_bias[2];
+  const void* input_bias[kMostPlanes];
+  const void* recurrent_bias[kMostPlanes];
   // Blocks of `hidden` values: the input terms. If `saves`, the cell's saved values replace them, followed by its
   // output if that is projected.
   Rows gates;
@@ -81,8 +83,8 @@ struct PackedMatrix {
 template <class PassRecurrence>
 struct ResidentArguments {
   PassRecurrence recurrence;
-  PackedMatrix recurrent[2];
-  PackedMatrix projection[2];
+  PackedMatrix recurrent[kMostPlanes];
+  PackedMatrix projection[kMostPlanes];
 };
 
 struct PackArguments {
@@ -94,8 +96,8 @@ struct PackArguments {
   };
   Axis outputs;
   Axis inputs;
-  const void* weights[2];
-  PackedMatrix packed[2];
+  const void* weights[kMostPlanes];
+  PackedMatrix packed[kMostPlanes];
 };
 
 enum class StepPhase { begin, cell, projection, end };

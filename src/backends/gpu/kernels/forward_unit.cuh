@@ -36,7 +36,7 @@ class ForwardUnit : public Unit<Cell, T, Style> {
   RECURRA_INLINE static void for_each_output(const Arguments& arguments, int row, bool padding, Visit visit) {
     visit(Band<0, 1, true>{}, element<T>(arguments.y, row, 0));
     if constexpr (Cell::states > 1) {
-      if (arguments.cell_states.data[0] != nullptr)
+      if (arguments.cell_states.data[plane_index()] != nullptr)
         visit(Band<1, 1, false>{}, element<T>(arguments.cell_states, row, 0));
     }
     if constexpr (Style::may_save) {

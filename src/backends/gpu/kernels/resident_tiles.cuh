@@ -26,8 +26,7 @@ class ResidentTiles {
   static constexpr int kColumnTiles = P.column_tiles();
   static constexpr int kInputPitch = P.input_pitch();
 
-  // Scaled products are independent of each other anyway. Others keep a tensor core busy with two sets of sums at once.
-  static constexpr int kAtOnce = P.scaled ? 1 : 2;
+  static constexpr int kAtOnce = P.products_at_once();
   static constexpr int kColumnsAtOnce = least(kColumnTiles, kAtOnce);
   static constexpr int kRowsAtOnce = kWarpHeight % 2 == 0 ? kAtOnce / kColumnsAtOnce : 1;
   static constexpr int kChains = least(kWarpDepth, kAtOnce / (kColumnsAtOnce * kRowsAtOnce));

@@ -92,6 +92,10 @@ struct ProductTiling {
   [[nodiscard]] constexpr int shared_tiles() const { return least(warp_tiles() - kept_tiles(), shared_room); }
   [[nodiscard]] constexpr int streamed_tiles() const { return warp_tiles() - kept_tiles() - shared_tiles(); }
   [[nodiscard]] constexpr int column_tiles() const { return parts_of(tiling.sequences, kColumns); }
+  // Two sets of sums keep a tensor core busy, and share the read of a tile. Scaled products are independent anyway.
+  [[nodiscard]] constexpr int products_at_once() const {
+    return !scaled || (kept_tiles() < warp_tiles() && column_tiles() > 1) ? 2 : 1;
+  }
 
   // Shared memory holds two barriers, sets of inputs and sums, and tiles. In a grid no other block writes to a set,
   // so one is enough, and a block adds most of its peers' sums as it collects them.
