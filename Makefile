@@ -132,6 +132,7 @@ style:
 # The slow half of lint. It covers the files that this processor's build compiles, and the headers that they include.
 tidy:
 	$(call configure,build/tidy,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
+	sed -i 's/ -fschedule-insns -fsched-pressure//' build/tidy/compile_commands.json  # GCC's alone
 	flock --unlock 9
 	for file in $(filter %.c %.cpp,$(SOURCES)); do
 	  if grep -qF "/$$file\"" build/tidy/compile_commands.json; then echo "$$file"; fi
