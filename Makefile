@@ -66,7 +66,7 @@ test-cpp test-python sanitize sanitize-gpu: export RECURRA_CACHE_DIR ?= $(CURDIR
 test-cpp test-python test-neon sanitize sanitize-gpu: export OMP_WAIT_POLICY ?= passive
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each worker loads its own PyTorch and its own GPU context, so a few cores do better without.
-WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 8 ? 8 : $(JOBS) )))
+WORKERS = $(shell echo $$(( $(JOBS) < 4 ? 0 : $(JOBS) > 12 ? 12 : $(JOBS) )))
 ONLY ?= include src python tests examples
 SOURCES = $(shell find $(ONLY) -regex '.*\.\(c\|h\|cpp\|hpp\|cuh\)')
 

@@ -75,10 +75,10 @@ std::optional<Tiling> place_weights(Tiling tiling, const Problem& problem, const
   const int room = free_registers / kTileRegisters;
   // A tile that is read at each step needs a place to land, and two warps a quarter to hide the read.
   if (tiles > room && tiling.warps < 2 * kQuarters) return {};
-  // So does a second set of scaled sums. A forward pass in 16 bits has enough to spare.
+  // So does a second set of scaled sums. With the movers' registers, forward in 16 bits has enough to spare.
   const bool scaled = problem.type == DataType::float32;
-  const int landing =
-      scaled ? parts_of(std::min(tiling.sequences, 2 * kColumns), kColumns) : (pass == Pass::forward ? 0 : 1);
+  const int landing = scaled ? parts_of(std::min(tiling.sequences, 2 * kColumns), kColumns)
+                             : (pass == Pass::forward && tiling.registers > 0 ? 0 : 1);
   tiling.register_tiles = tiles <= room ? tiles : std::max(0, room - landing);
   tiling.shared_tiles = tiles - tiling.register_tiles;
   for (; tiling.stages >= 2; --tiling.stages) {

@@ -104,7 +104,7 @@ class ResidentTiles {
     RECURRA_INLINE void pass(const Sums& totals, int tiles) {
       RECURRA_UNROLL
       for (int j = 0; j < 8; ++j) {
-        if (j % 2 < P.tiling.sequences && (tiles_ + tiles >= 2 || kWarpDepth == 1))
+        if (j % 2 < P.tiling.sequences && (tiles_ + tiles >= 2 || kWarpDepth == 1 || kAtOnce > 1))
           seen_ |= bits_of(totals[j / 4][j % 4]);
       }
       tiles_ += tiles;
@@ -155,7 +155,11 @@ class ResidentTiles {
           totals[i][j / 4][j % 4] = run == 0 ? addend : totals[i][j / 4][j % 4] + addend;
         }
       });
-      if constexpr (P.scaled) pace.pass(totals[0], kRun);
+      // Without the movers' registers there is room for fewer tiles in flight, so each counts once for each use.
+      if constexpr (P.scaled)
+        for_each_pair([&](int i, int /*row*/, int /*column*/) {
+          pace.pass(totals[i], i == 0 || P.tiling.registers == 0 ? kRun : 0);
+        });
     }
     for_each_pair([&](int i, int row, int column) { deliver(row, column, totals[i]); });
   }
