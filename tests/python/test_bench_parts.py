@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from cases import tf32
 
 from recurra._terminal import CommandError
 from recurra.bench._accuracy import breach, error_floor, relative_errors
@@ -78,10 +79,10 @@ def test_the_limit_is_the_larger_of_the_floor_and_twice_the_incumbent():
 
 
 @pytest.mark.parametrize(("precision", "floor"), [("tf32", 1e-3), ("ieee", 2e-6)])
-def test_the_floor_follows_the_tf32_switch_on_a_gpu_alone(precision, floor, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", precision)
-    assert error_floor(torch.float32, torch.device("cuda")) == floor
-    assert error_floor(torch.float32, torch.device("cpu")) == 2e-6
+def test_the_floor_follows_the_tf32_switch_on_a_gpu_alone(precision, floor):
+    with tf32(precision == "tf32"):
+        assert error_floor(torch.float32, torch.device("cuda")) == floor
+        assert error_floor(torch.float32, torch.device("cpu")) == 2e-6
 
 
 def test_means_leave_out_failures_and_detours_and_the_resident_one_large_and_packed_rows():

@@ -17,7 +17,8 @@ import recurra
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
-BATCH, STEPS = torch.export.Dim("batch"), torch.export.Dim("steps")
+# Bounded for the sake of the convolution, which in PyTorch 2.10 wants 32-bit indices.
+BATCH, STEPS = torch.export.Dim("batch", max=1000), torch.export.Dim("steps", max=1000)
 
 
 class WithLengths(torch.nn.Module):
