@@ -3,7 +3,7 @@
 import functools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,16 @@ from recurra import _core
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
 
 DATA_TYPES = {getattr(torch, kind.name): kind for kind in _core.DataType}
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # sizes, strides and type
+_Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
+
+# What torch.compile's own code allocates with. They skip the dispatcher, which is most of the cost of an empty tensor.
+_guards: Any = torch._C._dynamo.guards
+
+
+def _layout(dtype: torch.dtype, *sizes: int) -> _Layout:
+    return sizes, tuple(math.prod(size or 1 for size in sizes[axis + 1 :]) for axis in range(len(sizes))), dtype
 
 
 class Planned:
@@ -31,10 +41,10 @@ class Planned:
     ) -> None:
         leading = (rows,) if kind == "packed" else (steps, batch)
         states = (settings.layers * settings.directions, batch)
-        self.y_shape = (*leading, settings.directions * settings.state_width)
-        self.cells_shape = (*leading, settings.directions * settings.hidden)
-        self.h_shape = (*states, settings.state_width)
-        self.c_shape = (*states, settings.hidden) if settings.cell == "lstm" else None
+        self.y = _layout(dtype, *leading, settings.directions * settings.state_width)
+        self.cells = _layout(dtype, *leading, settings.directions * settings.hidden)
+        self.hn = _layout(dtype, *states, settings.state_width)
+        self.cn = _layout(dtype, *states, settings.hidden) if settings.cell == "lstm" else None
         self.dense = _core.Batch.dense(steps, batch)
         self.gpu = device.index if device.type == "cuda" else None
         self.plan = None
@@ -60,6 +70,14 @@ class Planned:
 
     def stream(self) -> int:
         return 0 if self.gpu is None else torch._C._cuda_getCurrentRawStream(self.gpu)
+
+    def allocator(self, x: Tensor) -> _Allocate:
+        """Only the dispatcher keeps a subclass, fills memory in deterministic mode, and reaches another device."""
+        direct: _Allocate = _guards._empty_strided_cpu if self.gpu is None else _guards._empty_strided_cuda
+        current = x.is_cpu if self.gpu is None else self.gpu == torch._C._cuda_getDevice()
+        if current and type(x) is Tensor and not torch._C._get_deterministic_algorithms():
+            return direct
+        return lambda sizes, _strides, dtype: x.new_empty(sizes, dtype=dtype)
 
 
 def _problem_of(settings: Settings) -> _core.Problem:
@@ -111,15 +129,15 @@ def forward(call: Call, operands: Operands, training: bool, reserve: Tensor | No
     operands = _contiguous(operands)
     x = operands[0]
     planned, batch = plan(call, x, operands[3], training)
-    empty = x.new_empty  # which parses loose sizes twice as fast as a tuple
-    y = empty(*planned.y_shape)
-    hn = empty(*planned.h_shape)
-    cn = None if planned.c_shape is None else empty(*planned.c_shape)
-    cells = empty(*planned.cells_shape) if call.cell_states else None
+    empty = planned.allocator(x)
+    y = empty(*planned.y)
+    hn = empty(*planned.hn)
+    cn = None if planned.cn is None else empty(*planned.cn)
+    cells = empty(*planned.cells) if call.cell_states else None
     if training and reserve is None:
-        reserve = empty(planned.reserve_bytes, dtype=torch.uint8)
+        reserve = empty((planned.reserve_bytes,), (1,), torch.uint8)
     if planned.plan is not None:
-        workspace = empty(planned.forward_elements) if planned.forward_elements else None
+        workspace = empty((planned.forward_elements,), (1,), x.dtype) if planned.forward_elements else None
         at = _addresses(operands)
         planned.plan.forward(
             batch,
@@ -148,7 +166,7 @@ def backward(
     results = [torch.empty_like(operands[index]) if need else None for index, need in enumerate(needs)]
     if planned.plan is not None:
         given = _contiguous((y, reserve, *gradients))
-        workspace = x.new_empty(planned.backward_elements)
+        workspace = planned.allocator(x)((planned.backward_elements,), (1,), x.dtype)
         at, results_at = _addresses(operands), _addresses(results)
         y_at, reserve_at, dy, dhn, dcn, dcells = _addresses(given)
         planned.plan.backward(

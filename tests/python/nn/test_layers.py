@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 import torch
-from cases import HIDDEN, assert_identical, every_cell, make_layer, train_step
+from cases import HIDDEN, assert_identical, every_cell, flatten, make_layer, train_step
 from oracle import assert_near, floor_of
 from torch.nn.utils import parametrizations, parametrize, prune
 
@@ -54,6 +54,20 @@ def test_results_are_laid_out_as_pytorch_s(device):
     assert y.stride() == (HIDDEN, 3 * HIDDEN, 1)
     assert len({tensor.untyped_storage().data_ptr() for tensor in (y, h, c)}) == 3
     assert not h.detach_().requires_grad
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("batch", [0, 1, 3])
+def test_results_are_alike_however_they_are_allocated(device, batch):
+    layer, x = recurra.nn.LSTM(13, HIDDEN).to(device), torch.randn(7, batch, 13, device=device)
+    with torch.no_grad():
+        plain, marked = (flatten(layer(given, cell_states=True)) for given in (x, x.as_subclass(Marked)))
+    assert all(type(result) is Marked for result in marked)
+    assert [result.stride() for result in plain] == [result.stride() for result in marked]
+    assert_identical(plain, [result.as_subclass(torch.Tensor) for result in marked])
 
 
 def through_torch_save(layer):
