@@ -8,6 +8,7 @@ namespace recurra::gpu {
 class SingleStepPass : public LayerPass {
  public:
   SingleStepPass(Runtime& runtime, const Problem& problem, Index layer);
+  [[nodiscard]] static Index scratch_bytes() { return 0; }  // one launch carries no state, and spares an allocation
   void run(const Call& call, const Inputs& inputs, const Outputs& outputs) const;
 
  private:
