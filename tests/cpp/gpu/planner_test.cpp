@@ -194,6 +194,7 @@ std::vector<Problem> suite() {
 class SuiteKernels : public testing::TestWithParam<Hardware (*)()> {};
 
 TEST_P(SuiteKernels, CompileWithoutSpilling) {
+  const Variable as_users_run_them("RECURRA_KERNEL_DEADLINE", nullptr);
   std::unique_ptr<Compiler> compiler;
   const std::string missing = error_of([&] { compiler = cuda::make_compiler(); });
   if (!compiler) GTEST_SKIP() << missing;
