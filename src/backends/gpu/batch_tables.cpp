@@ -39,7 +39,8 @@ Sequences sequences_of(const Call& call, const Inputs& inputs) {
           .lengths = batch.kind() == BatchKind::dense ? nullptr : table,
           .resets = inputs.resets,
           .steps = static_cast<int>(batch.steps()),
-          .batch = static_cast<int>(batch.size())};
+          .batch = static_cast<int>(batch.size()),
+          .rows = static_cast<int>(batch.rows())};
 }
 
 }  // namespace recurra::gpu

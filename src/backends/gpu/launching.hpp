@@ -57,7 +57,8 @@ inline Rows side_by_side(const void* tensor, const Problem& problem, Index width
 // The library's products of one pass, which run one after another and so share a workspace.
 class Products {
  public:
-  Products(Runtime& runtime, const Problem& problem) : runtime_(runtime), type_(problem.type), tf32_(problem.tf32) {}
+  Products(Runtime& runtime, const Problem& problem, bool exact = false)
+      : runtime_(runtime), type_(problem.type), tf32_(problem.tf32 && !exact) {}
 
   // Null if a size is zero. With `wide`, the result has the accumulators' type.
   std::shared_ptr<const Product> plan(ProductShape shape, bool wide = false) {

@@ -14,9 +14,8 @@ Padding::Padding(Runtime& runtime, const Problem& problem, Index rows, Index wid
   pieces_ = std::min(most_pieces, divide_up(rows * padded_ * size_of(problem.type), piece_bytes));
 }
 
-// A product with a narrow matrix is bound by memory, however it is aligned.
 bool Padding::pays(DataType type, Index rows, Index width) {
-  return type != DataType::float64 && width * size_of(type) % 16 != 0 && width > 48 && rows >= 256;
+  return type != DataType::float64 && width * size_of(type) % 16 != 0 && width > kNarrow && rows >= 256;
 }
 
 void Padding::pad(const void* in, Index stride, void* out, Index rows, void* stream) const {

@@ -8,6 +8,9 @@ namespace recurra::gpu {
 // For products over many rows with a matrix of one width. Large ones are copied a piece at a time.
 class Padding {
  public:
+  // A product with a matrix no wider than this is bound by memory, however it is aligned.
+  static constexpr Index kNarrow = 48;
+
   Padding(Runtime& runtime, const Problem& problem, Index rows, Index width);
 
   // False where the rows are aligned already, or where the copies would cost more than they save.

@@ -201,8 +201,12 @@ RECURRA_INLINE void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a
 
 // Blocks and clusters. A block's rank in its cluster is block_index() modulo the cluster's size.
 
-// Warps may come from different places in the code.
 RECURRA_INLINE void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
+// Among all kWarps of the block, which may come from different places in the code. `bar` promises that they do not.
+template <int kWarps>
+RECURRA_INLINE void sync_roles() {
+  asm volatile("barrier.sync 2, %0;" ::"n"(kWarps * 32) : "memory");
+}
 // Among the first kWarps of the block.
 template <int kWarps>
 RECURRA_INLINE void sync_first_warps() {

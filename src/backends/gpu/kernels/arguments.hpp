@@ -20,6 +20,7 @@ struct Sequences {
   const unsigned char* resets;  // one a row, or null
   int steps;
   int batch;
+  int rows;
 };
 
 // The recurrence of one plane, over steps first_step to end_step - 1.

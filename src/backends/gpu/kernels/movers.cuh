@@ -121,7 +121,7 @@ class Movers {
       if (turn >= 0) {
         await_copies<S.stages - 2>();
         if (notes_entries() && arguments_.sequences.resets != nullptr) note_reset(turn);
-        sync_block();
+        seat_.meet_block();
         if (static_cast<unsigned>(turn) == turns_) break;
       }
       request(turn + (S.stages - 1U));
@@ -150,14 +150,19 @@ class Movers {
     if (notes_entries()) request_entry(turn, own);
   }
 
-  // A reset flag comes with the word that holds it. Until it has, the entry's second byte keeps its place in that word.
+  // A reset flag comes with the word that holds it, unless that juts out of the tensor. Until it has, the entry's
+  // second byte keeps its place in that word.
   RECURRA_INLINE void request_entry(unsigned turn, const Position& own) const {
     auto entry = static_cast<unsigned>(own.entry(0));
     if (arguments_.sequences.resets != nullptr) {
       const int row = own.flag_row(arguments_.sequences, reversed_);
       const Byte* flag = arguments_.sequences.resets + row;
       const int before = static_cast<int>(reinterpret_cast<unsigned long long>(flag) % 4);
-      copy_bytes(&word(kFlags, turn), flag - before, row == Position::none ? 0 : before + 1);
+      if (row == Position::none || (row >= before && row - before <= arguments_.sequences.rows - 4)) {
+        copy_bytes(&word(kFlags, turn), flag - before, row == Position::none ? 0 : before + 1);
+      } else {
+        word(kFlags, turn) = static_cast<unsigned>(*flag) << before * 8;
+      }
       entry |= before * 8 << 8;
     }
     word(kEntries, turn) = entry;
@@ -172,11 +177,11 @@ class Movers {
   }
 
   RECURRA_INLINE void store_all() const {
-    sync_block();
+    seat_.meet_block();
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < turns_; ++turn) {
       const int own_row = position(turn).row;
-      sync_block();
+      seat_.meet_block();
       Byte* const stage = shared_ + kOutputs + turn % 2 * kRows * Unit::output_slots * kSlotBytes;
       for_each_job([&](const Job& job) {
         const auto row = static_cast<int>(shuffle(own_row, job.row));

@@ -74,7 +74,7 @@ class Workers {
   // The recurrent product's barrier within the block serves as the meeting with the movers, where one is due.
   RECURRA_INLINE void meet(bool with_movers) const {
     if (with_movers) {
-      sync_block();
+      seat_.meet_block();
     } else {
       recurrent_.meet();
     }
@@ -109,14 +109,14 @@ class Workers {
       recurrent_.send_inputs(turn + 1);
       for_each_cell([&](int round) { dock_.leave(turn, round, steps[round]); });
     }
-    sync_block();
+    seat_.meet_block();
     recurrent_.await_inputs(turn);
   }
 
   RECURRA_INLINE void run_backward() {
     Values<float, Unit::gate_slots> dbias = {};
 
-    sync_block();
+    seat_.meet_block();
 
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < static_cast<unsigned>(seat_.steps); ++turn) {

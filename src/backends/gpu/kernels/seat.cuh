@@ -41,6 +41,9 @@ class Seat {
     }
   }
 
+  // Of the working warps and the movers.
+  RECURRA_INLINE static void meet_block() { sync_roles<S.warps + kMoverWarps>(); }
+
   // A block may be sent to only after it has started, and before it ends.
   RECURRA_INLINE static void meet_cluster() {
     if constexpr (kBlocks > 1 && !S.grid) sync_cluster();

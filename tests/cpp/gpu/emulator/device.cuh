@@ -191,6 +191,10 @@ inline void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a, unsign
 
 inline void sync_block() { emulator::current->sync_block(); }
 template <int kWarps>
+void sync_roles() {
+  emulator::current->sync_block();
+}
+template <int kWarps>
 void sync_first_warps() {
   emulator::current->sync_first_warps(kWarps);
 }
