@@ -24,6 +24,7 @@ struct ClusterPair {
   RECURRA_INLINE explicit ClusterPair(void* /*memory*/) {
     mailbox.open(2 * kExchangeThreads * sizeof(unsigned), kExchangeThreads * sizeof(unsigned));
     sync_cluster();
+    mailbox.begin();
   }
 
   RECURRA_INLINE unsigned swap(unsigned turn, unsigned value) const {

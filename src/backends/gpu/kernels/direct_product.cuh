@@ -3,8 +3,7 @@
 // results must cross between warps.
 #pragma once
 
-#include "backends/gpu/kernels/numbers.cuh"
-#include "backends/gpu/kernels/tiling.hpp"
+#include "backends/gpu/kernels/seat.cuh"
 
 namespace recurra::gpu {
 
@@ -38,11 +37,16 @@ class DirectProduct {
     for (int g = 0; g < kInputs; ++g) inputs_[turn % 2 * kSetFloats + g * kLanes + lane_index()] = values[g];
   }
 
+  RECURRA_INLINE static void begin() {}
   RECURRA_INLINE static void meet() { sync_warp(); }
   RECURRA_INLINE static void send_inputs(unsigned /*turn*/) {}
   RECURRA_INLINE static void await_inputs(unsigned /*turn*/) {}
   RECURRA_INLINE static void multiply_inputs(unsigned /*turn*/) {}
-  RECURRA_INLINE static void await_sums(unsigned /*turn*/) {}
+  RECURRA_INLINE static void await_sums(unsigned /*turn*/, bool with_movers) {
+    if (!with_movers) return;
+    sync_first_warps<P.tiling.warps>();
+    Seat<P.tiling>::meet_block();
+  }
 
   // Lanes past the last unit repeat its sums.
   [[nodiscard]] RECURRA_INLINE Values<float, kOutputs> take(unsigned turn, int /*round*/) const {

@@ -8,16 +8,19 @@ namespace recurra::gpu {
 // Even and odd turns have their own Arrivals, since a peer may be a turn ahead.
 class Mailbox {
  public:
-  // All threads call it; sync_cluster() must follow, before the first send.
+  // All threads call it, then sync_cluster(), then begin(). Only the first two need come before a peer's first send.
   RECURRA_INLINE void open(int shared_offset, int bytes_a_turn) {
     arrivals_ = reinterpret_cast<Arrivals*>(pinned_in_shared(shared_memory() + shared_offset));
     bytes_ = bytes_a_turn;
     if (thread_index() != 0 || bytes_ == 0) return;
-    RECURRA_UNROLL
-    for (unsigned turn = 0; turn < 2; ++turn) {
-      initialize(arrivals(turn));
-      expect_bytes(arrivals(turn), bytes_);
-    }
+    initialize(arrivals(0));
+    initialize(arrivals(1));
+  }
+
+  RECURRA_INLINE void begin() const {
+    if (thread_index() != 0 || bytes_ == 0) return;
+    expect_bytes(arrivals(0), bytes_);
+    expect_bytes(arrivals(1), bytes_);
   }
 
   // Stores at the same `place` in the block of that rank.

@@ -13,6 +13,7 @@ namespace recurra::gpu {
 
 struct NoProduct {
   RECURRA_INLINE NoProduct(const PackedMatrix& /*matrix*/, int /*rank*/, int /*warp*/) {}
+  RECURRA_INLINE static void begin() {}
 };
 
 template <class T, ProductTiling Recurrent, bool kProjected = (Recurrent.tiling.projection > 0)>
@@ -33,7 +34,8 @@ struct ProductOf<T, P, true> {
   using Type = DirectProduct<T, P>;
 };
 
-// The warps that compute, as against the movers.
+// The warps that compute, as against the movers. Between their use of the dock and the next meeting with the movers,
+// they always pass a barrier of their own. The meeting would be enough, but racecheck reports hazards without it.
 template <class Cell, class Unit, Tiling S>
 class Workers {
   using T = typename Unit::Stored;
@@ -55,6 +57,8 @@ class Workers {
   }
 
   RECURRA_INLINE void run() {
+    recurrent_.begin();
+    projection_.begin();
     if constexpr (Unit::forward) {
       run_forward();
     } else {
@@ -71,15 +75,6 @@ class Workers {
     if (seat_.has_cells()) seat_.for_each_round(function);
   }
 
-  // The recurrent product's barrier within the block serves as the meeting with the movers, where one is due.
-  RECURRA_INLINE void meet(bool with_movers) const {
-    if (with_movers) {
-      seat_.meet_block();
-    } else {
-      recurrent_.meet();
-    }
-  }
-
   RECURRA_INLINE void run_forward() {
     const auto publish_h = [&](unsigned turn, int round) { recurrent_.publish(turn, round, {states_[round][0]}); };
     for_each_cell([&](int round) { publish_h(0, round); });
@@ -90,7 +85,12 @@ class Workers {
     for (; turn < static_cast<unsigned>(seat_.steps); ++turn) {
       recurrent_.await_inputs(turn);
       recurrent_.multiply_inputs(turn);
-      meet(turn % S.burst == 0);
+      // The product's barrier within the block serves as the meeting with the movers, where one is due.
+      if (turn % S.burst == 0) {
+        seat_.meet_block();
+      } else {
+        recurrent_.meet();
+      }
       typename Unit::Step steps[kRounds];
       for_each_cell([&](int round) {
         steps[round] = unit_.advance(states_[round], dock_.entry(turn, round), dock_.inputs(turn, round),
@@ -108,7 +108,10 @@ class Workers {
       for_each_cell([&](int round) { publish_h(turn + 1, round); });
       recurrent_.send_inputs(turn + 1);
       for_each_cell([&](int round) { dock_.leave(turn, round, steps[round]); });
+      // The others pass one as they await their inputs.
+      if ((S.direct || (S.blocks() > 1 && !S.grid)) && (turn + 1) % S.burst == 0) sync_first_warps<S.warps>();
     }
+    sync_first_warps<S.warps>();
     seat_.meet_block();
     recurrent_.await_inputs(turn);
   }
@@ -142,9 +145,9 @@ class Workers {
         RECURRA_UNROLL
         for (int k = 0; k < Unit::gate_slots; ++k) dbias[k] += steps[round].outputs[k];
       });
-      meet((turn + 1) % S.burst == 0 || turn + 1 == static_cast<unsigned>(seat_.steps));
+      recurrent_.meet();
       recurrent_.multiply_inputs(turn);
-      recurrent_.await_sums(turn);
+      recurrent_.await_sums(turn, (turn + 1) % S.burst == 0 || turn + 1 == static_cast<unsigned>(seat_.steps));
       for_each_cell([&](int round) { states_[round][0] += recurrent_.take(turn, round)[0]; });
     }
 

@@ -12,6 +12,7 @@
 #include "backends/gpu/kernels/mailbox.cuh"
 #include "backends/gpu/kernels/resident_tiles.cuh"
 #include "backends/gpu/kernels/ring.cuh"
+#include "backends/gpu/kernels/seat.cuh"
 
 namespace recurra::gpu {
 
@@ -50,7 +51,7 @@ class ResidentProduct {
   static constexpr bool kSendsInBulk = !kGrid && kGroups * kInputPitch > kLanes * sizeof(Words4);
 
  public:
-  // sync_cluster() must follow, before the first publish.
+  // sync_cluster() and begin() must follow, before the first publish.
   RECURRA_INLINE ResidentProduct(const PackedMatrix& matrix, int rank, int warp)
       : tiles_(matrix, rank, warp), ring_(matrix.ring, rank, warp), rank_(rank), warp_(warp) {
     find_places();
@@ -64,6 +65,10 @@ class ResidentProduct {
         output_scales_[g] = has_outputs() ? matrix.scales[(team_group() * kOutputs + g) * kLanes + lane_index()] : 0;
       }
     }
+  }
+
+  RECURRA_INLINE void begin() const {
+    if constexpr (kBlocks > 1 && !kGrid) mailbox_.begin();
   }
 
   // Every warp publishes each of its rounds once a turn.
@@ -125,9 +130,11 @@ class ResidentProduct {
         [&](int row, int column, const typename Tiles::Sums& sums) { deliver(turn, row, column, sums); });
   }
 
-  RECURRA_INLINE void await_sums(unsigned turn) const {
+  // A meeting with the movers costs nothing here: it is the wait within the block, or fills that for the cluster.
+  RECURRA_INLINE void await_sums(unsigned turn, bool with_movers = false) const {
     if constexpr (kGrid && !kGathers) ring_.collect_sums(turn, shared_memory() + kFirstSum);
-    await<kSendsSums && !kGrid>(turn);
+    if (with_movers) Seat<P.tiling>::meet_block();
+    if ((kSendsSums && !kGrid) || !with_movers) await<kSendsSums && !kGrid>(turn);
   }
 
   // Zero where the warp's group has no outputs.
