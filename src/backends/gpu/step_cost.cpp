@@ -34,7 +34,7 @@ double multiply_cycles(const ProductTiling& product, int teams, const DeviceProp
   const double reads = warps * (14.3 * product.shared_tiles() + (21 + 7 * occupancy) * product.streamed_tiles());
   const double streamed = 1.0 * kTileBytes * warps * product.streamed_tiles() * tiling.blocks();
   return (tensor + stores) * product.column_tiles() + reads * readings +
-         0.3 * past_cache(streamed, 0.4, device) / device.memory_rate + (product.scaled ? 99.0 * tiling.rounds() : 0);
+         0.55 * past_cache(streamed, 0.4, device) / device.memory_rate + (product.scaled ? 99.0 * tiling.rounds() : 0);
 }
 
 double cluster_exchange_cycles(const ProductTiling& product) {
@@ -112,14 +112,15 @@ double stepwise_cycles(const Problem& problem, const Hardware& hardware, Pass pa
   const auto hidden = static_cast<double>(problem.hidden);
   const auto weights = hidden * static_cast<double>(cell.gates * problem.state_width() + problem.projection);
 
-  const double rate = 0.7 * device.tensor_rate * device.multiprocessors * 2 / element;
+  const double rate = 0.75 * device.tensor_rate * device.multiprocessors * 2 / element;
   const double product = std::max(2 * weights * batch / rate, 1.4 * weights * element / device.memory_rate);
   // Beside the rows: the product's result and the carried state, and backward the biases' sums, each in and out.
   const double carried = 8.0 * (cell.gates + cell.states) + (pass == Pass::backward ? 12.0 * cell.gates : 0);
-  const double cells = batch * (row_bytes(problem, pass) + hidden * carried) / (kMemoryEfficiency * device.memory_rate);
+  const double cells = 0.95 * batch * (row_bytes(problem, pass) + hidden * carried) / device.memory_rate;
+  const double misalignment = problem.hidden * size_of(problem.type) % 16 == 0 ? 1 : 1.15;
   const double launches = (problem.directions() + 1) * (problem.projection > 0 ? 2 : 1);
   // The host may be slower to launch than the device is to run.
-  return std::max(launches * 10000, launches * 4000 + problem.directions() * (product + cells));
+  return std::max(launches * 10000, launches * 6000 + problem.directions() * (product + cells) * misalignment);
 }
 
 double layer_cycles(const Choice& choice, const Problem& problem) {
