@@ -1,5 +1,3 @@
-#include <ranges>
-
 #include "backends/gpu/layer_pass.hpp"
 
 namespace recurra::gpu {
@@ -29,9 +27,10 @@ ForwardPass::ForwardPass(Runtime& runtime, const Problem& problem, Index layer, 
 
 // Moves to the most steps that follow the sweep's in its direction and fit in a window.
 void ForwardPass::next_window(Sweep& sweep, const Batch& batch) const {
-  const auto steps = std::views::iota(Index{0}, batch.steps() + 1);
-  const auto first_beyond = [&](Index rows) {
-    return std::ranges::partition_point(steps, [&](Index step) { return batch.offset(step) <= rows; }) - steps.begin();
+  const auto first_beyond = [&](Index rows) -> Index {
+    if (batch.kind() != BatchKind::packed) return rows < 0 ? 0 : std::min(rows / batch.size(), batch.steps()) + 1;
+    const auto offsets = batch.offsets();
+    return std::upper_bound(offsets.begin(), offsets.end(), rows) - offsets.begin();
   };
   if (sweep.reversed) {
     sweep.end_step = sweep.first_step;

@@ -102,7 +102,7 @@ std::vector<Choice> resident_choices(const Problem& problem, const Hardware& har
 // Past two tiles of sequences, reading the weights again for each costs more than the launches that it saves.
 bool is_single_step(const Problem& problem) {
   return problem.steps == 1 && !problem.training && problem.projection == 0 && problem.type != DataType::float64 &&
-         problem.batch <= 2 * kSingleStepSequences;
+         problem.batch <= Index{2} * kSingleStepSequences;
 }
 
 std::string counted(Index count, std::string_view noun) { return text(count, " ", noun, count == 1 ? "" : "s"); }

@@ -34,7 +34,7 @@ struct KernelSource {
   std::string name;    // of the entry point, as profilers show it
   std::string type;
 
-  auto operator<=>(const KernelSource&) const = default;
+  auto operator<=>(const KernelSource&) const = default;  // NOLINT(*-nullptr): clang 14's mistake
 };
 
 struct LaunchShape {
@@ -62,7 +62,7 @@ struct MatrixLayout {
   Index stride = 0;         // in elements, between rows
   bool transposed = false;  // the product uses its transpose
 
-  auto operator<=>(const MatrixLayout&) const = default;
+  auto operator<=>(const MatrixLayout&) const = default;  // NOLINT(*-nullptr): clang 14's mistake
 };
 
 // Several products of one shape, side by side.
@@ -70,7 +70,7 @@ struct Repeats {
   Index count = 1;
   Index a = 0, b = 0, c = 0;  // in elements, from each one's matrices to the next one's
 
-  auto operator<=>(const Repeats&) const = default;
+  auto operator<=>(const Repeats&) const = default;  // NOLINT(*-nullptr): clang 14's mistake
 };
 
 // c[m, n] = op(a)[m, k] . op(b)[k, n], plus c if `accumulate`, summed in float32 (float64 for float64).
@@ -84,7 +84,7 @@ struct ProductShape {
   bool tf32 = false;
   Repeats repeats = {};
 
-  auto operator<=>(const ProductShape&) const = default;
+  auto operator<=>(const ProductShape&) const = default;  // NOLINT(*-nullptr): clang 14's mistake
 };
 
 class Product {
