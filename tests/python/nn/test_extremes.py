@@ -145,10 +145,11 @@ def test_training_takes_no_more_memory_than_cudnn(cell, dtype):
 
     def peak(nn):
         layer = make_layer(cell, 203, 203, 2, nn=nn, device="cuda", dtype=dtype)
+        gradients = []  # or autograd's thread may let go of one round's during the next
         for _ in range(2):  # the first round makes what the libraries keep for good
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
-            torch.autograd.grad(layer(x)[0].sum(), [x, *layer.parameters()])
+            gradients += torch.autograd.grad(layer(x)[0].sum(), [x, *layer.parameters()])
         return (torch.cuda.max_memory_allocated() - before) / 2**20
 
     ours, theirs = peak(recurra.nn), peak(torch.nn)
