@@ -35,7 +35,8 @@ Hardware hardware(const char* architecture, int shared_kib, int largest_cluster,
 }
 
 Hardware ampere() { return hardware("sm_80", 163, 1, 2048, {108}); }
-Hardware hopper() { return hardware("sm_90a", 227, 16, 4096, {18, 18, 18, 18, 18, 16, 16, 10}); }
+// These groups give the numbers of resident clusters that an H100 reports.
+Hardware hopper() { return hardware("sm_90a", 227, 16, 4096, {18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}); }
 Hardware blackwell() { return hardware("sm_120", 99, 8, 1024, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}); }
 
 Problem layer(CellKind cell, DataType type, Index hidden, Index batch) {
