@@ -67,4 +67,12 @@ Batch Batch::padded_on_device(Index steps, Index batch, const Index* lengths) {
   return padded;
 }
 
+Problem with_batch(Problem problem, const Batch& batch) {
+  problem.batch_kind = batch.kind();
+  problem.steps = batch.steps();
+  problem.batch = batch.size();
+  problem.rows = batch.rows();
+  return problem;
+}
+
 }  // namespace recurra

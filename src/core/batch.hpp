@@ -43,4 +43,7 @@ class Batch {
   const Index* device_lengths_ = nullptr;
 };
 
+// The problem, with its four fields about the batch filled in.
+Problem with_batch(Problem problem, const Batch& batch);
+
 }  // namespace recurra

@@ -9,14 +9,11 @@
 namespace recurra {
 namespace {
 
-Problem shaped(Problem problem, const Batch& batch, int threads) {
-  problem.batch_kind = batch.kind();
-  problem.steps = batch.steps();
-  problem.batch = batch.size();
-  problem.rows = batch.rows();
-  problem.threads = threads;
-  check(problem);
-  return problem;
+Problem shaped(const Problem& problem, const Batch& batch, int threads) {
+  Problem call = with_batch(problem, batch);
+  call.threads = threads;
+  check(call);
+  return call;
 }
 
 void check_servable(const Problem& problem) {

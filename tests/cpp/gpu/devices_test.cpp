@@ -18,16 +18,16 @@ namespace {
 struct Job {
   Job(const char* backend, int device, const Batch& given = test::random_batch(BatchKind::packed, 4, 3))
       : batch(given),
-        problem(test::with_batch({.input = 5,
-                                  .hidden = 40,
-                                  .layers = 2,
-                                  .dropout = 0.25,
-                                  .training = true,
-                                  .tf32 = true,
-                                  .device_kind = DeviceKind::gpu,
-                                  .device_index = device,
-                                  .backend = backend},
-                                 batch)),
+        problem(with_batch({.input = 5,
+                            .hidden = 40,
+                            .layers = 2,
+                            .dropout = 0.25,
+                            .training = true,
+                            .tf32 = true,
+                            .device_kind = DeviceKind::gpu,
+                            .device_index = device,
+                            .backend = backend},
+                           batch)),
         operands(test::random_operands(problem, batch)),
         plan(problem) {}
 

@@ -115,7 +115,7 @@ TEST(Kernels, RunOneWayLayersAsAWavefront) {
       problem.direction = direction;
       const Batch batch =
           random_batch(direction == Direction::forward ? BatchKind::dense : BatchKind::padded, 8, shape.batch);
-      EXPECT_TRUE(contains(Plan(test::with_batch(problem, batch)).explain().front().reason, "layers at once"));
+      EXPECT_TRUE(contains(Plan(with_batch(problem, batch)).explain().front().reason, "layers at once"));
       EXPECT_TRUE(agrees(problem, batch, {.resets = 0.2, .cell_states = shape.cell == lstm}));
     }
   }

@@ -31,14 +31,6 @@ ResultsOf<Index> result_sizes(const Problem& problem) {
   return sizes;
 }
 
-Problem with_batch(Problem problem, const Batch& batch) {
-  problem.batch_kind = batch.kind();
-  problem.steps = batch.steps();
-  problem.batch = batch.size();
-  problem.rows = batch.rows();
-  return problem;
-}
-
 Batch random_batch(BatchKind kind, Index steps, Index size, std::uint64_t seed) {
   if (kind == BatchKind::dense) {
     return Batch::dense(steps, size);

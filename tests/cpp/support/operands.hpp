@@ -61,9 +61,6 @@ void for_each_result(Function&& function, First& first, Rest&... rest) {
 // The number of elements in each result that the problem can have.
 ResultsOf<Index> result_sizes(const Problem& problem);
 
-// The problem, with its four fields about the batch filled in.
-Problem with_batch(Problem problem, const Batch& batch);
-
 // Padded lengths are unsorted, and include `steps` and, in a batch of three or more, zero.
 Batch random_batch(BatchKind kind, Index steps, Index size, std::uint64_t seed = 1);
 
