@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 
-from recurra import _core
+from recurra.model import Model
+from recurra.model._layers import Layers
 
 
 def without_pytorch() -> tuple[float, float]:
@@ -13,14 +14,7 @@ def without_pytorch() -> tuple[float, float]:
     random = np.random.default_rng(0)
     x = random.standard_normal((steps, batch, size), np.float32)
     w_ih, w_hh = random.standard_normal((2, size, size), np.float32) / np.float32(size)
-    problem = _core.Problem()
-    problem.cell, problem.bias, problem.input, problem.hidden = _core.CellKind.tanh, False, size, size
-    problem.layers, problem.steps, problem.batch, problem.rows = 1, steps, batch, steps * batch
-    plan, y = _core.Plan(problem), np.empty_like(x)
-    workspace = np.empty(plan.forward_bytes + 64, np.uint8)
-    aligned = -(-workspace.ctypes.data // 64) * 64
-    weights, inputs = (w_ih.ctypes.data, w_hh.ctypes.data), (x.ctypes.data, 0, 0, 0, 0)
-    plan.forward(_core.Batch.dense(steps, batch), 0, aligned, weights, inputs, y.ctypes.data, 0, 0, 0, 0)
+    y, _ = Model(Layers("tanh", {"weight_ih_l0": w_ih, "weight_hh_l0": w_hh}))(x)
 
     states = [np.zeros((batch, size))]
     for step in x.astype(np.float64):
