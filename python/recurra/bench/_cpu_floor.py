@@ -3,23 +3,21 @@
 import torch
 
 from recurra import _core
+from recurra._cells import GATES
 from recurra.bench._suite import Row
-
-_GATES = {"lstm": 4, "gru": 3}
 
 
 def weight_count(row: Row) -> int:
     """The elements of all the weight matrices, each of which takes part in one multiply-add a step."""
     state = row.proj or row.hidden
     inputs = row.input + (row.layers - 1) * row.directions * state
-    products = _GATES.get(row.cell, 1) * row.hidden * (inputs + row.layers * state)
+    products = GATES[row.cell] * row.hidden * (inputs + row.layers * state)
     return row.directions * (products + row.layers * row.proj * row.hidden)
 
 
 def operations(row: Row, training: bool) -> int:
     """Backward has two products for each of forward's. Gates and padding do not count."""
-    steps = sum(row.lengths()) if row.packed or row.keyword == "lengths" else row.steps * row.batch
-    return 2 * weight_count(row) * steps * (3 if training else 1)
+    return 2 * weight_count(row) * row.total_steps() * (3 if training else 1)
 
 
 def floor_ms(row: Row, training: bool, threads: int) -> float:

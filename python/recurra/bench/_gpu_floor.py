@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from recurra import _core
+from recurra._cells import GATES
 from recurra.bench._accuracy import uses_tf32
 from recurra.bench._cpu_floor import operations, weight_count
 from recurra.bench._suite import Row
@@ -30,16 +31,14 @@ def floor_ms(row: Row, training: bool, device: torch.device) -> float:
 
 def _elements(row: Row, training: bool) -> int:
     """The weights, the input and the output; in training all of them again, and their gradients."""
-    steps = sum(row.lengths()) if row.packed or row.keyword == "lengths" else row.steps * row.batch
     width = row.input + row.directions * (row.proj or row.hidden)
-    return (weight_count(row) + steps * width) * (3 if training else 1)
+    return (weight_count(row) + row.total_steps() * width) * (3 if training else 1)
 
 
 def _narrowest_strategy(row: Row, device: torch.device) -> str:
     """The one with the quickest exchange whose multiprocessors could hold a direction's weights in 16 bits."""
     properties = torch.cuda.get_device_properties(device)
-    gates = {"lstm": 4, "gru": 3}.get(row.cell, 1)
-    size = 2 * row.hidden * (gates * (row.proj or row.hidden) + row.proj)
+    size = 2 * row.hidden * (GATES[row.cell] * (row.proj or row.hidden) + row.proj)
     multiprocessors = size / (_REGISTER_BYTES + properties.shared_memory_per_multiprocessor)
     if multiprocessors <= 1:
         return "block"

@@ -9,20 +9,13 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from recurra._cells import ONNX_GATE_ORDERS, ONNX_NODES, onnx_attributes
 from recurra.bench._accuracy import Tensors
 from recurra.bench._suite import Row
 
-# The operator, its attributes, and where each of its gates lies among PyTorch's.
-_OPERATORS: dict[str, tuple[str, dict[str, Any], list[int]]] = {
-    "lstm": ("LSTM", {}, [0, 3, 1, 2]),
-    "gru": ("GRU", {"linear_before_reset": 1}, [1, 0, 2]),
-    "tanh": ("RNN", {}, [0]),
-    "relu": ("RNN", {"activations": ["Relu", "Relu"]}, [0]),
-}
-
 
 def _weights(row: Row, layer: torch.nn.RNNBase, index: int) -> dict[str, Any]:
-    order = _OPERATORS[row.cell][2]
+    order = ONNX_GATE_ORDERS[ONNX_NODES[row.cell]]
 
     def stacked(kind: str) -> Any:
         parts = [getattr(layer, f"{kind}_l{index}{suffix}") for suffix in ("", "_reverse")[: row.directions]]
@@ -33,8 +26,7 @@ def _weights(row: Row, layer: torch.nn.RNNBase, index: int) -> dict[str, Any]:
 
 
 def _graph(row: Row, layer: torch.nn.RNNBase, feeds: dict[str, Any], outputs: Sequence[str]) -> bytes:
-    operator, attributes, _ = _OPERATORS[row.cell]
-    direction = "bidirectional" if row.directions == 2 else "forward"
+    attributes = onnx_attributes(row.cell, row.hidden, "both" if row.directions == 2 else "forward")
     nodes, constants = [], {"shape": np.array([row.steps, row.batch, -1])}
     for index in range(row.layers):
         weights = _weights(row, layer, index)
@@ -44,11 +36,9 @@ def _graph(row: Row, layer: torch.nn.RNNBase, feeds: dict[str, Any], outputs: Se
         y = f"y{index}"
         nodes.append(
             helper.make_node(
-                operator,
+                ONNX_NODES[row.cell],
                 [f"x{index}", *weights, *optional],
                 [y, *(f"{state}_n_{index}" for state in states)],
-                hidden_size=row.hidden,
-                direction=direction,
                 **attributes,
             )
         )

@@ -50,6 +50,10 @@ class Row:
         fall = (self.steps - max(self.steps // 8, 1)) / max(self.batch - 1, 1)
         return [round(self.steps - fall * index) for index in range(self.batch)]
 
+    def total_steps(self) -> int:
+        """Of all the sequences together, without padding."""
+        return sum(self.lengths()) if self.packed or self.keyword == "lengths" else self.steps * self.batch
+
 
 def _row(fields: dict[str, str]) -> Row:
     return Row(

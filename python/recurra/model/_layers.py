@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from recurra._cells import GATES
+
 Array = NDArray[np.float32]
 
-GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 NAME = re.compile(r"(?:weight_ih|weight_hh|weight_hr|bias_ih|bias_hh|peepholes)_l(?P<layer>\d{1,9})(?:_reverse)?")
 
 

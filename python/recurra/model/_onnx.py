@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from recurra._cells import ONNX_GATE_ORDERS
 from recurra.model._layers import Array, Layers, as_weights
 from recurra.model._onnx_graph import NotConstantError, Scope, open_graph
 
-# Where each of PyTorch's gates lies among ONNX's.
-_GATE_ORDER = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}
-_PEEPHOLE_ORDER = [0, 2, 1]
+_PEEPHOLE_ORDER = [0, 2, 1]  # where each of ours lies among ONNX's
 _CELLS: dict[str, dict[tuple[str, ...], str]] = {
     "LSTM": {("sigmoid", "tanh", "tanh"): "lstm"},
     "GRU": {("sigmoid", "tanh"): "gru"},
@@ -59,7 +58,7 @@ class _Node:
 
     def layers(self) -> Layers:
         """The layout concerns only a node's inputs and outputs, not its weights."""
-        order = _GATE_ORDER[self._kind]
+        order = np.argsort(ONNX_GATE_ORDERS[self._kind]).tolist()  # the way back to PyTorch's
         tensors = {
             "weight_ih": self._reordered(self._tensor("W", 3), order),
             "weight_hh": self._reordered(self._tensor("R", 3), order),

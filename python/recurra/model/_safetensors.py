@@ -10,7 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from recurra.model._layers import GATES, Array, Layers, as_weights, hidden_size, matrix, wrong_type
+from recurra._cells import GATES
+from recurra.model._layers import Array, Layers, as_weights, hidden_size, matrix, wrong_type
 
 _VERSION_KEY, _VERSION = "recurra_format", "1"
 # A cell's weights have no layer in their names.

@@ -10,7 +10,8 @@ from torch._C import _is_any_autocast_enabled
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra import _core
-from recurra.nn._call import FIRST_WEIGHT, GATES, Ambient, Call, Operands, Settings, Stack
+from recurra._cells import GATES
+from recurra.nn._call import FIRST_WEIGHT, Ambient, Call, Operands, Settings, Stack
 from recurra.nn._engine import DATA_TYPES
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)

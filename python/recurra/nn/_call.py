@@ -23,8 +23,6 @@ Stack = tuple[str, int, int, int, int, str, bool, float, float | None]
 # What PyTorch and `recurra.backend` say at the moment: the last three.
 Ambient = tuple[bool, int, str]
 
-GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
-
 KEY = 5
 FIRST_WEIGHT = 6
 

@@ -15,8 +15,8 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import has_torch_function_unary
 
+from recurra._cells import GATES
 from recurra.nn import _route
-from recurra.nn._call import GATES
 from recurra.nn._engine import DATA_TYPES
 from recurra.nn._tracers import is_exporting, is_recorded
 

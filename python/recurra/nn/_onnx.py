@@ -1,17 +1,12 @@
 """A call as ONNX's own LSTM, GRU and RNN nodes, one a layer, for `torch.onnx.export`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from recurra._cells import ONNX_GATE_ORDERS, ONNX_NODES, onnx_attributes
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
-
-# ONNX's gates (input, output, forget, cell; update, reset, hidden), by their places in PyTorch's order.
-_GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "tanh": (0,), "relu": (0,)}
-_NODES = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "RNN"}
-_DIRECTIONS = {"forward": "forward", "reverse": "reverse", "both": "bidirectional"}
 
 
 def _refuse_what_onnx_lacks(call: Call) -> None:
@@ -25,20 +20,11 @@ def _refuse_what_onnx_lacks(call: Call) -> None:
     }
     for option, used in options.items():
         if used:
-            raise NotImplementedError(f"ONNX's {_NODES[settings.cell]} node has nothing like {option}")
-
-
-def _attributes(settings: Settings) -> dict[str, Any]:
-    attributes: dict[str, Any] = {"hidden_size": settings.hidden, "direction": _DIRECTIONS[settings.direction]}
-    if settings.cell == "gru":
-        attributes["linear_before_reset"] = 1
-    if settings.cell == "relu":
-        attributes["activations"] = ["Relu"] * settings.directions
-    return attributes
+            raise NotImplementedError(f"ONNX's {ONNX_NODES[settings.cell]} node has nothing like {option}")
 
 
 def _gathered(settings: Settings, directions: Sequence[Tensor]) -> Tensor:
-    size, order = settings.hidden, _GATE_ORDERS[settings.cell]
+    size, order = settings.hidden, ONNX_GATE_ORDERS[ONNX_NODES[settings.cell]]
     return torch.stack([torch.cat([each[gate * size : (gate + 1) * size] for gate in order]) for each in directions])
 
 
@@ -56,9 +42,9 @@ def run(call: Call, operands: Operands) -> Tensors:
         w, r, *biases = (_gathered(settings, group[kind::each]) for kind in range(each))
         initial = [None if state is None else state[own] for state in (h0, c0)[: 1 + is_lstm]]
         y, *final = torch.onnx.ops.symbolic_multi_out(
-            _NODES[settings.cell],
+            ONNX_NODES[settings.cell],
             [x, w, r, torch.cat(biases, 1) if biases else None, None if lengths is None else lengths.int(), *initial],
-            _attributes(settings),
+            onnx_attributes(settings.cell, settings.hidden, settings.direction),
             dtypes=[x.dtype] * (1 + len(initial)),
             shapes=[(steps, *state_shape)] + [state_shape] * len(initial),
         )

@@ -1,0 +1,20 @@
+"""Each cell's gates, and its form in ONNX. This needs no PyTorch, so that a Model can use it."""
+
+from typing import Any
+
+GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+
+ONNX_NODES = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "RNN"}
+# A node's gates (input, output, forget, cell; update, reset, hidden), by their places in PyTorch's order.
+ONNX_GATE_ORDERS = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2], "RNN": [0]}
+_ONNX_DIRECTIONS = {"forward": "forward", "reverse": "reverse", "both": "bidirectional"}
+
+
+def onnx_attributes(cell: str, hidden: int, direction: str) -> dict[str, Any]:
+    """Those of a node that computes what PyTorch's layer does."""
+    attributes: dict[str, Any] = {"hidden_size": hidden, "direction": _ONNX_DIRECTIONS[direction]}
+    if cell == "gru":
+        attributes["linear_before_reset"] = 1
+    if cell == "relu":
+        attributes["activations"] = ["Relu"] * (2 if direction == "both" else 1)
+    return attributes
