@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <optional>
 
 #include "core/sizes.hpp"
 
@@ -43,6 +44,32 @@ class Memory {
     void operator()(void* memory) const { std::free(memory); }
   };
   std::unique_ptr<void, Free> data_;
+};
+
+// A workspace for one call on the CPU. Its thread keeps it for the next, unless it is very large: malloc would often
+// give the pages back to the system, and faulting them in again can take longer than the call.
+class KeptMemory {
+ public:
+  explicit KeptMemory(Index bytes) {
+    constexpr Index kMostKept = Index{128} << 20;
+    thread_local std::optional<Memory> kept;
+    thread_local Index kept_bytes = 0;
+    if (bytes > kMostKept) {
+      data_ = own_.emplace(bytes).data();
+      return;
+    }
+    if (!kept || bytes > kept_bytes) {
+      kept.emplace(bytes);
+      kept_bytes = bytes;
+    }
+    data_ = kept->data();
+  }
+
+  [[nodiscard]] void* data() const { return data_; }
+
+ private:
+  std::optional<Memory> own_;
+  void* data_;
 };
 
 }  // namespace recurra

@@ -79,6 +79,7 @@ void check(const Problem& problem) {
   check_volume(problem);
   check_choice("the kind of device", problem.device_kind, DeviceKind::gpu);
   check_range("the device index", problem.device_index, 0, kMaxRows);
+  check_range("the number of multiprocessors", problem.multiprocessors, 0, kMaxRows);
   check_range("the number of threads", problem.threads, 1, kMaxThreads);
 }
 

@@ -43,6 +43,7 @@ struct Problem {
 
   DeviceKind device_kind = DeviceKind::cpu;
   int device_index = 0;
+  int multiprocessors = 0;       // of the GPU, that serve the calls' streams; zero for all
   int threads = 1;               // CPU only
   bool oversubscribe = false;    // whether more threads than cores may run; for tests of the ways to share a layer
   std::string backend = "auto";  // or "cudnn", or the name of a GPU strategy or a CPU instruction set

@@ -63,6 +63,28 @@ struct Gate {
   }
 };
 
+// A tanh that backward needs. Where it saturates, a rounded or approximate value says little of its slope. So a Math
+// that has tanh_slope(V) saves the argument, and works both out again.
+template <class V>
+struct Squashed {
+  V value, slope;
+
+  template <class Math>
+  [[gnu::always_inline]] static V keep(V argument, V value) {
+    return requires { Math::tanh_slope(argument); }
+    ? argument : value;
+  }
+
+  template <class Math>
+  [[gnu::always_inline]] static Squashed restore(V kept) {
+    if constexpr (requires { Math::tanh_slope(kept); }) {
+      return {Math::tanh(kept), Math::tanh_slope(kept)};
+    } else {
+      return {kept, 1 - kept * kept};
+    }
+  }
+};
+
 struct Lstm {
   static constexpr int gates = 4;  // input, forget, candidate, output
   static constexpr int summed = 4;
@@ -76,10 +98,13 @@ struct Lstm {
                                                       const Parameters<V>& parameters) {
     const V i = Math::sigmoid(input[0] + recurrent[0]);
     const V f = Math::sigmoid(input[1] + recurrent[1]);
-    const V g = Math::tanh(input[2] + recurrent[2]);
+    const V candidate = input[2] + recurrent[2];
+    const V g = Math::tanh(candidate);
     const V o = Math::sigmoid(input[3] + recurrent[3]);
     const V c = clamp(f * previous[1] + i * g, parameters.clip);
-    return {{o * Math::tanh(c), c}, {Gate<V>::fold(i), Gate<V>::fold(f), g, Gate<V>::fold(o), previous[1]}};
+    return {{o * Math::tanh(c), c},
+            {Gate<V>::fold(i), Gate<V>::fold(f), Squashed<V>::template keep<Math>(candidate, g), Gate<V>::fold(o),
+             previous[1]}};
   }
 
   template <class Math, class V>
@@ -88,13 +113,13 @@ struct Lstm {
                                                                const Parameters<V>& parameters) {
     const auto i = Gate<V>::template unfold<Math>(kept[0]);
     const auto f = Gate<V>::template unfold<Math>(kept[1]);
-    const V g = kept[2];
+    const auto g = Squashed<V>::template restore<Math>(kept[2]);
     const auto o = Gate<V>::template unfold<Math>(kept[3]);
-    const V unclipped = f.value * kept[4] + i.value * g;
+    const V unclipped = f.value * kept[4] + i.value * g.value;
     const V squashed = Math::tanh(clamp(unclipped, parameters.clip));
     const V through = gradient[1] + gradient[0] * (o.value * (1 - squashed * squashed));
     const V dc = unclipped > parameters.clip ? V{} : (unclipped < -parameters.clip ? V{} : through);
-    const Values<V, gates> dz = {dc * (g * i.slope()), dc * (kept[4] * f.slope()), dc * (i.value * (1 - g * g)),
+    const Values<V, gates> dz = {dc * (g.value * i.slope()), dc * (kept[4] * f.slope()), dc * (i.value * g.slope),
                                  gradient[0] * (squashed * o.slope())};
     return {dz, dz, {V{}, dc * f.value}};
   }
@@ -120,8 +145,10 @@ struct Gru {
                                                      const Parameters<V>& /*parameters*/) {
     const V r = Math::sigmoid(input[0] + recurrent[0]);
     const V z = Math::sigmoid(input[1] + recurrent[1]);
-    const V n = Math::tanh(input[2] + r * recurrent[2]);
-    return {{n + z * (previous[0] - n)}, {Gate<V>::fold(r), Gate<V>::fold(z), n, recurrent[2]}};
+    const V candidate = input[2] + r * recurrent[2];
+    const V n = Math::tanh(candidate);
+    return {{n + z * (previous[0] - n)},
+            {Gate<V>::fold(r), Gate<V>::fold(z), Squashed<V>::template keep<Math>(candidate, n), recurrent[2]}};
   }
 
   template <class Math, class V>
@@ -130,15 +157,15 @@ struct Gru {
                                                               const Parameters<V>& /*parameters*/) {
     const auto r = Gate<V>::template unfold<Math>(kept[0]);
     const auto z = Gate<V>::template unfold<Math>(kept[1]);
-    const V n = kept[2];
-    const V dn = gradient[0] * (z.complement * (1 - n * n));
+    const auto n = Squashed<V>::template restore<Math>(kept[2]);
+    const V dn = gradient[0] * (z.complement * n.slope);
     const V dr = dn * (kept[3] * r.slope());
-    const V dz = gradient[0] * ((previous_h - n) * z.slope());
+    const V dz = gradient[0] * ((previous_h - n.value) * z.slope());
     return {{dr, dz, dn}, {dr, dz, dn * r.value}, {gradient[0] * z.value}};
   }
 };
 
-// h = activation(input + recurrent), for an activation whose derivative follows from its result.
+// h = activation(input + recurrent).
 template <class Activation>
 struct Elman {
   static constexpr int gates = 1;
@@ -151,15 +178,16 @@ struct Elman {
   [[gnu::always_inline]] static Step<Elman, V> forward(const Values<V, gates>& input, const Values<V, gates>& recurrent,
                                                        const Values<V, states>& /*previous*/,
                                                        const Parameters<V>& /*parameters*/) {
-    const V h = Activation::template apply<Math>(input[0] + recurrent[0]);
-    return {{h}, {h}};
+    const V z = input[0] + recurrent[0];
+    const V h = Activation::template apply<Math>(z);
+    return {{h}, {Activation::template keep<Math>(z, h)}};
   }
 
   template <class Math, class V>
   [[gnu::always_inline]] static StepGradient<Elman, V> backward(const Values<V, saved>& kept, V /*previous_h*/,
                                                                 const Values<V, states>& gradient,
                                                                 const Parameters<V>& /*parameters*/) {
-    const V dz = Activation::pull_back(kept[0], gradient[0]);
+    const V dz = Activation::template pull_back<Math>(kept[0], gradient[0]);
     return {{dz}, {dz}, {V{}}};
   }
 };
@@ -169,9 +197,13 @@ struct TanhActivation {
   [[gnu::always_inline]] static V apply(V z) {
     return Math::tanh(z);
   }
-  template <class V>
-  [[gnu::always_inline]] static V pull_back(V h, V gradient) {
-    return gradient * (1 - h * h);
+  template <class Math, class V>
+  [[gnu::always_inline]] static V keep(V z, V h) {
+    return Squashed<V>::template keep<Math>(z, h);
+  }
+  template <class Math, class V>
+  [[gnu::always_inline]] static V pull_back(V kept, V gradient) {
+    return gradient * Squashed<V>::template restore<Math>(kept).slope;
   }
 };
 
@@ -180,7 +212,11 @@ struct ReluActivation {
   [[gnu::always_inline]] static V apply(V z) {
     return z < 0 ? V{} : z;  // keeps NaN
   }
-  template <class V>
+  template <class Math, class V>
+  [[gnu::always_inline]] static V keep(V /*z*/, V h) {
+    return h;
+  }
+  template <class Math, class V>
   [[gnu::always_inline]] static V pull_back(V h, V gradient) {
     return h <= 0 ? V{} : gradient;
   }
