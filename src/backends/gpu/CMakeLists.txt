@@ -2,27 +2,35 @@
 find_package(Threads REQUIRED)
 
 add_library(recurra_gpu STATIC
-  backward_pass.cpp
-  bare_exchange.cpp
-  batch_tables.cpp
-  disk_cache.cpp
-  forward_pass.cpp
+  compile_ahead.cpp
   gpu.cpp
-  input_product.cpp
-  kernel_cache.cpp
-  kernel_sources.cpp
-  layer_pass.cpp
-  padding.cpp
+  jit/disk_cache.cpp
+  jit/kernel_cache.cpp
+  layer/backward_pass.cpp
+  layer/batch_tables.cpp
+  layer/forward_pass.cpp
+  layer/input_gemm.cpp
+  layer/layer_pass.cpp
+  layer/wavefront_pass.cpp
+  layer/weight_gradient.cpp
+  loader.cpp
   planner.cpp
-  portable_choices.cpp
-  portable_sweeper.cpp
-  resident_room.cpp
-  resident_sweeper.cpp
-  row_sum.cpp
-  single_step.cpp
-  step_cost.cpp
-  stepwise_sweeper.cpp
-  wavefront_pass.cpp
+  probes/bare_exchange.cpp
+  recurrence/mma/cost.cpp
+  recurrence/mma/family.cpp
+  recurrence/mma/launch.cpp
+  recurrence/mma/occupancy.cpp
+  recurrence/portable/family.cpp
+  recurrence/portable/launch.cpp
+  recurrence/request.cpp
+  recurrence/single_step/family.cpp
+  recurrence/stepwise/family.cpp
+  recurrence/stepwise/launch.cpp
+  recurrence/warp/cost.cpp
+  recurrence/warp/family.cpp
+  support/aligned_copy.cpp
+  support/float32_gemm.cpp
+  support/sources.cpp
 )
 target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)
 
@@ -33,22 +41,22 @@ endfunction()
 
 # No toolkit is needed: the vendors' libraries are opened at run time, and kernels are compiled then from embedded text.
 set(root "${PROJECT_SOURCE_DIR}/src")
-file(GLOB headers CONFIGURE_DEPENDS "${root}/math/*.hpp" kernels/*.cuh kernels/*.hpp */device.cuh)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${root}/math/*.hpp" *.cuh arguments.hpp int_math.hpp tiling.hpp)
 set(embedded "${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp")
 add_custom_command(
   OUTPUT "${embedded}"
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${root}" "-DHEADERS=${headers}" "-DOUTPUT=${embedded}"
-          -P "${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake"
-  DEPENDS ${headers} embed.cmake
+          -P "${CMAKE_CURRENT_SOURCE_DIR}/jit/embed.cmake"
+  DEPENDS ${headers} jit/embed.cmake
   COMMENT "Embedding the device headers"
   VERBATIM
 )
-add_library(recurra_vendor_parts STATIC pieces.cpp text_compiler.cpp "${embedded}")
+add_library(recurra_vendor_parts STATIC vendor/gemm_split.cpp jit/text_compiler.cpp "${embedded}")
 target_link_libraries(recurra_vendor_parts PUBLIC recurra_common)
 
-add_subdirectory(cuda)
-add_subdirectory(hip)
+add_subdirectory(vendor/cuda)
+add_subdirectory(vendor/hip)
 
-add_library(recurra_vendors STATIC vendors.cpp)
+add_library(recurra_vendors STATIC vendor/select.cpp)
 target_link_libraries(recurra_vendors PUBLIC recurra_cuda recurra_hip)
 recurra_gpu_vendor(recurra_vendors)

@@ -1,198 +1,157 @@
 #include "backends/gpu/planner.hpp"
 
 #include <algorithm>
-#include <charconv>
+#include <cmath>
 #include <limits>
 
-#include "backends/gpu/kernels/arguments.hpp"
-#include "backends/gpu/portable_choices.hpp"
-#include "backends/gpu/resident_room.hpp"
-#include "backends/gpu/step_cost.hpp"
+#include "backends/gpu/layer/layer_pass.hpp"
+#include "backends/gpu/recurrence/mma/family.hpp"
+#include "backends/gpu/recurrence/portable/family.hpp"
+#include "backends/gpu/recurrence/single_step/family.hpp"
+#include "backends/gpu/recurrence/stepwise/family.hpp"
+#include "backends/gpu/recurrence/warp/family.hpp"
 
 namespace recurra::gpu {
 namespace {
 
-// Short lists, so that nearby batch sizes share a compiled kernel.
-constexpr std::array kGroupCounts = {1, 2, 3, 4, 6, 8};
-constexpr std::array kSequenceCounts = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 18, 20, 24, 28, 32};
-constexpr std::array kWarpCounts = {4, 8, 12};
-constexpr int kGridWarps = 8;
-
-// What Problem::backend asks for.
-class Request {
- public:
-  explicit Request(std::string_view backend) : strategy_(backend.substr(0, backend.find(':'))) {
-    for (backend.remove_prefix(strategy_.size()); !backend.empty();) {
-      const std::string_view setting = backend.substr(1, backend.find(',', 1) - 1);
-      backend.remove_prefix(setting.size() + 1);
-      if (!read(setting, "groups=", groups_) && !read(setting, "sequences=", sequences_) &&
-          !read(setting, "warps=", warps_) && !read(setting, "units=", units_) && !read(setting, "window=", window_)) {
-        fail(ErrorKind::invalid_argument, "the back end's setting '", setting,
-             "' is not groups=N, sequences=N, warps=N, units=N or window=N");
-      }
-    }
-  }
-
-  [[nodiscard]] bool allows(Strategy strategy) const { return strategy_ == "auto" || strategy_ == name_of(strategy); }
-  [[nodiscard]] bool allows(const Tiling& tiling) const {
-    return groups_.value_or(tiling.groups) == tiling.groups && warps_.value_or(tiling.warps) == tiling.warps &&
-           sequences_.value_or(tiling.sequences) == tiling.sequences && !units_;
-  }
-  [[nodiscard]] bool allows(const PortableTiling& tiling) const {
-    return units_.value_or(tiling.units) == tiling.units && sequences_.value_or(tiling.sequences) == tiling.sequences &&
-           !groups_ && !warps_;
-  }
-  [[nodiscard]] std::optional<int> window() const { return window_; }
-
- private:
-  static bool read(std::string_view setting, std::string_view key, std::optional<int>& value) {
-    if (!setting.starts_with(key)) return false;
-    const char* end = setting.data() + setting.size();
-    const auto [stop, error] = std::from_chars(setting.data() + key.size(), end, value.emplace());
-    return error == std::errc() && stop == end;
-  }
-
-  std::string_view strategy_;
-  std::optional<int> groups_, sequences_, warps_, units_, window_;
+constexpr std::array kFamilies = {
+    std::pair<std::string_view, Family>{"mma", mma::candidates},
+    std::pair<std::string_view, Family>{"warp", warp::candidates},
+    std::pair<std::string_view, Family>{"portable", portable::candidates},
+    std::pair<std::string_view, Family>{"single_step", single_step::candidates},
+    std::pair<std::string_view, Family>{"stepwise", stepwise::candidates},
 };
 
-// Why no resident kernel serves the problem at any size; empty if one may.
-std::string_view precision_obstacle(const Problem& problem, const Hardware& hardware) {
-  if (problem.type == DataType::float64) return "resident kernels do not compute in float64";
-  if (hardware.properties.portable) return {};
-  if (problem.type == DataType::float32 && !problem.tf32) return "resident kernels need TF32, which is switched off";
-  if (!hardware.properties.matrix_units) return "resident kernels need tensor cores that this device lacks";
-  return {};
-}
+// Each costs a compilation, so after this many of one family and resident strategy, the rest of those go untried.
+constexpr int kMostRefusals = 3;
 
-Strategy strategy_of(const Tiling& tiling) {
-  return tiling.grid ? Strategy::grid : (tiling.blocks() > 1 ? Strategy::cluster : Strategy::block);
-}
-
-// Whether the warps, groups and blocks divide sensibly.
-bool is_even(const Tiling& tiling, const Problem& problem, Pass pass) {
-  if (tiling.warps % tiling.groups != 0 || parts_of(tiling.hidden_groups(), tiling.blocks()) != tiling.groups)
-    return false;
-  if (tiling.grid && (tiling.blocks() == 1 || tiling.warps != kGridWarps)) return false;
-  return tiling.sequences_a_round() * tiling.groups == tiling.warps ||
-         std::ranges::any_of(products_of(tiling, problem, pass),
-                             [&](const ProductTiling& product) { return product.busy_warps() > tiling.warps / 2; });
-}
-
-std::vector<Choice> resident_choices(const Problem& problem, const Hardware& hardware, Pass pass,
-                                     const Request& request) {
-  std::vector<Choice> choices;
-  if (hardware.properties.portable) {
-    choices = portable_choices(problem, hardware.properties, pass);
-    std::erase_if(
-        choices, [&](const Choice& each) { return !request.allows(each.strategy) || !request.allows(*each.portable); });
-    return choices;
+Candidates ranked(const Task& task) {
+  Candidates all;
+  for (const auto& [name, family] : kFamilies) {
+    if (task.request.allows_family(name)) std::ranges::move(family(task), std::back_inserter(all));
   }
-  const auto consider = [&](const Tiling& tiling) {
-    if (!request.allows(tiling) || !request.allows(strategy_of(tiling))) return;
-    if (teams_at_once(tiling, problem, hardware) == 0 || !is_even(tiling, problem, pass)) return;
-    if (const std::optional<Tiling> placed = place_weights(tiling, problem, hardware, pass)) {
-      choices.push_back({strategy_of(tiling), *placed, resident_cycles(*placed, problem, hardware, pass)});
-    }
-  };
-  const auto hidden = static_cast<int>(problem.hidden);
-  const auto projection = static_cast<int>(problem.projection);
-  for (const bool grid : {false, true}) {
-    for (const int groups : kGroupCounts) {
-      for (const int sequences : kSequenceCounts) {
-        for (const int warps : kWarpCounts)
-          consider({hidden, projection, problem.training, grid, false, groups, sequences, warps});
-      }
-    }
-  }
-  for (int warps = 1; warps <= kQuarters && hidden <= kLanes && projection == 0; warps *= 2) {
-    consider({hidden, projection, problem.training, false, true, 1, warps, warps});
-  }
-  return choices;
+  if (task.request.window())
+    std::erase_if(all, [](const auto& each) { return each->offer.layers > 1 && each->offer.window_steps == 0; });
+  std::ranges::stable_sort(all, {}, [](const auto& candidate) { return candidate->offer.cycles; });
+  return all;
 }
 
-// Past two tiles of sequences, reading the weights again for each costs more than the launches that it saves.
-bool is_single_step(const Problem& problem) {
-  return problem.steps == 1 && !problem.training && problem.projection == 0 && problem.type != DataType::float64 &&
-         problem.batch <= Index{2} * kSingleStepSequences;
+// A stage that the request asks for by its number of layers wins over any other.
+double cycles_of(const PlannedStage& stage, const Request& request) {
+  if (!stage.forward) return std::numeric_limits<double>::infinity();
+  const Offer& offer = stage.forward->offer;
+  const bool asked = request.layers() == offer.layers || (request.window() && offer.window_steps > 0);
+  return (offer.cycles + (stage.backward ? stage.backward->offer.cycles : 0)) * (asked ? 1e-6 : 1);
 }
-
-std::string counted(Index count, std::string_view noun) { return text(count, " ", noun, count == 1 ? "" : "s"); }
 
 }  // namespace
 
-std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass) {
-  const Request request(problem.backend);
-  const std::string_view obstacle = precision_obstacle(problem, hardware);
-  std::vector<Choice> choices;
-  if (obstacle.empty()) choices = resident_choices(problem, hardware, pass, request);
-  if (request.allows(Strategy::stepwise)) {
-    if (is_single_step(problem)) return {{.single_step = true}};
-    choices.push_back({.cycles = choices.empty() ? 0 : stepwise_cycles(problem, hardware, pass)});
-  }
-  std::ranges::stable_sort(choices, {}, &Choice::cycles);
-  if (choices.empty()) {
-    fail(ErrorKind::unsupported, "the back end '", problem.backend, "' cannot run this ", name_of(problem.cell), " of ",
-         problem.hidden, " hidden units on ", hardware.properties.name, ": ",
-         obstacle.empty() ? "it has no tiling for this size" : obstacle, "; use 'auto'");
-  }
-  return choices;
-}
-
-std::optional<Choice> choose_wavefront(const Problem& problem, const Hardware& hardware, const Choice& best) {
-  if (problem.training || problem.layers == 1 || problem.directions() > 1 || problem.drops() ||
-      problem.batch_kind == BatchKind::packed || best.strategy >= Strategy::grid || best.portable) {
-    return {};
-  }
-  const Request request(problem.backend);
-  std::optional<Choice> found;
-  double least = request.window() ? std::numeric_limits<double>::infinity() : 0.85 * layer_cycles(best, problem);
-  for (Choice choice : resident_choices(problem, hardware, Pass::forward, request)) {
-    const Index teams = divide_up(problem.batch, choice.tiling.sequences);
-    if (choice.tiling.grid || layer_cycles(choice, problem) > kMostPlanes * least) continue;
-    const Index room = teams_at_once(choice.tiling, problem, hardware) / teams;
-    for (choice.layers = 2; choice.layers <= std::min<Index>({room, problem.layers, kMostPlanes}); ++choice.layers) {
-      Problem all = problem;
-      all.batch = choice.layers * teams * choice.tiling.sequences;
-      choice.cycles = resident_cycles(choice.tiling, all, hardware, Pass::forward);
-      const Index step_bytes =
-          choice.layers * problem.batch * counts_of(problem.cell).gates * problem.hidden * size_of(problem.type);
-      const Index steps = request.window().value_or(best_window(choice, problem));
-      choice.window_steps =
-          std::max<Index>(1, std::min({steps, problem.steps, hardware.properties.window_bytes / step_bytes}));
-
-      // Layers that are left over run one at a time.
-      const double alone = static_cast<double>(problem.layers % choice.layers) / static_cast<double>(problem.layers);
-      const double cycles = (1 - alone) * layer_cycles(choice, problem) + alone * layer_cycles(best, problem);
-      if (cycles < least) {
-        least = cycles;
-        found = choice;
-      }
+std::vector<const Candidate*> candidates_of(const std::vector<PlannedStage>& stages) {
+  std::vector<const Candidate*> candidates;
+  for (const PlannedStage& stage : stages) {
+    for (const Candidate* candidate : {stage.forward.get(), stage.backward.get()}) {
+      if (candidate != nullptr && std::ranges::find(candidates, candidate) == candidates.end())
+        candidates.push_back(candidate);
     }
   }
-  return found;
+  return candidates;
 }
 
-std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass) {
-  if (choice.single_step) return "both products and the cells in one launch, since there is one step";
-  const bool forced = !problem.backend.starts_with("auto");
-  std::string_view reason = forced ? "as asked" : "the shortest estimated step";
-  if (choice.strategy == Strategy::stepwise) {
-    if (!forced && choice.cycles == 0) reason = precision_obstacle(problem, hardware);
-    return text("a product and a cell kernel each step; ", reason.empty() ? "the weights do not fit on chip" : reason);
+std::vector<KernelSource> sources_of(const std::vector<PlannedStage>& stages) {
+  std::vector<KernelSource> sources;
+  for (const Candidate* candidate : candidates_of(stages))
+    std::ranges::move(candidate->sources(), std::back_inserter(sources));
+  const Task& task = stages.front().forward->task;
+  std::ranges::move(sources_around(task.problem, task.device()), std::back_inserter(sources));
+  return sources;
+}
+
+Planner::Planner(Problem problem, Hardware hardware)
+    : problem_(std::move(problem)), hardware_(std::move(hardware)), request_(problem_.backend) {
+  problem_.tf32 &= hardware_.properties.tf32;
+  // Nothing says how a share of the SMs falls across GPCs, so no cluster is sure to fit in it.
+  if (problem_.multiprocessors > 0 && problem_.multiprocessors < hardware_.properties.multiprocessors) {
+    hardware_.properties.multiprocessors = problem_.multiprocessors;
+    hardware_.resident_clusters = {0, problem_.multiprocessors};
   }
-  if (const auto& portable = choice.portable) {
-    return text("the weights stay on chip, in ", counted(portable->blocks(), "block"), " of ", portable->threads,
-                " threads for each ", counted(portable->sequences, "sequence"),
-                portable->matrix_lanes > 0 ? ", on the matrix units; " : "; ", reason);
+  const bool overlaps = problem_.directions() == 1 && !problem_.drops();
+  const auto most_layers = static_cast<int>(overlaps ? std::min<Index>(problem_.layers, kMostPlanes) : 1);
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    if (pass == Pass::backward && !problem_.training) continue;
+    for (const Index width : {problem_.input, problem_.input_width(problem_.layers - 1)}) {
+      if (!candidates_.contains({pass, width}))
+        candidates_[{pass, width}] = ranked({problem_, hardware_, request_, pass, width, most_layers});
+    }
   }
-  const Tiling& tiling = choice.tiling;
-  const std::string overlap = choice.layers == 1 ? ""
-                                                 : text(", with ", choice.layers, " layers at once, ",
-                                                        counted(choice.window_steps, "step"), " apart");
-  return text(streams_weights(tiling, problem, pass) ? "part of the weights stays" : "the weights stay",
-              " on chip, in ", counted(tiling.blocks(), "block"), " of ", counted(tiling.warps, "warp"), " for each ",
-              counted(tiling.sequences, "sequence"), overlap, "; ", reason);
+}
+
+const Candidates& Planner::candidates(Pass pass, Index layer) const {
+  return candidates_.at({pass, problem_.input_width(layer)});
+}
+
+// With no candidates, if either pass has none for so many layers.
+PlannedStage Planner::cheapest(Index first_layer, int layers) const {
+  const auto first = [&](Pass pass) {
+    const Candidates& all = candidates(pass, first_layer);
+    const auto found = std::ranges::find(all, layers, [](const auto& candidate) { return candidate->offer.layers; });
+    return found == all.end() ? nullptr : *found;
+  };
+  const PlannedStage stage = {first_layer, first(Pass::forward), problem_.training ? first(Pass::backward) : nullptr};
+  return problem_.training && !stage.backward ? PlannedStage{} : stage;
+}
+
+std::vector<PlannedStage> Planner::stages() const {
+  // From each layer to the top: the least cycles, and the stage to begin with.
+  std::vector<std::pair<double, PlannedStage>> best(problem_.layers + 1);
+  for (Index layer = problem_.layers - 1; layer >= 0; --layer) {
+    best[layer].first = std::numeric_limits<double>::infinity();
+    for (int layers = 1; layers <= std::min<Index>(kMostPlanes, problem_.layers - layer); ++layers) {
+      const PlannedStage stage = cheapest(layer, layers);
+      const double cycles = cycles_of(stage, request_) + best[layer + layers].first;
+      if (cycles <= best[layer].first && std::isfinite(cycles)) best[layer] = {cycles, stage};
+    }
+  }
+  if (!best.front().second.forward) {
+    fail(first_refusal_.empty() ? ErrorKind::unsupported : ErrorKind::device, "the back end '", problem_.backend,
+         "' cannot run this ", name_of(problem_.cell), " of ", problem_.hidden, " hidden units on ",
+         hardware_.properties.name, ": ",
+         first_refusal_.empty() ? "it has no kernel for this size and precision" : first_refusal_,
+         problem_.backend == "auto" ? "" : "; use 'auto'");
+  }
+  std::vector<PlannedStage> stages;
+  for (Index layer = 0; layer < problem_.layers; layer += stages.back().forward->offer.layers)
+    stages.push_back(best[layer].second);
+  return stages;
+}
+
+void Planner::refuse(const Candidate& refused, const std::string& cause) {
+  if (first_refusal_.empty()) first_refusal_ = cause;
+  const Offer offer = refused.offer;
+  const std::type_index family = typeid(refused);
+  const bool all = ++refusals_[{family, offer.strategy}] >= kMostRefusals;
+  const std::vector<KernelSource> sources = refused.sources();
+  for (auto& [key, candidates] : candidates_) {
+    if (key.first != refused.task.pass) continue;
+    std::erase_if(candidates, [&](const auto& each) {
+      const Candidate& other = *each;
+      if (family != typeid(other) || other.offer.strategy != offer.strategy) return false;
+      if (offer.strategy == Strategy::stepwise) return other.offer.layers == offer.layers && other.sources() == sources;
+      return all || (other.offer.team_blocks == offer.team_blocks && other.offer.layers == offer.layers);
+    });
+  }
+}
+
+std::string Planner::explain(const Candidate& candidate) const {
+  if (!first_refusal_.empty()) {
+    return text(candidate.description(), "; the best that runs, since ",
+                first_refusal_.substr(0, first_refusal_.find('\n')));
+  }
+  const Candidates& rivals = candidates_.at({candidate.task.pass, candidate.task.input_width});
+  const bool alone =
+      std::ranges::all_of(rivals, [](const auto& each) { return each->offer.strategy == Strategy::stepwise; });
+  return text(candidate.description(), "; ",
+              request_.forces_strategy() ? "as asked"
+                                         : (alone ? "the weights do not fit on chip" : "the shortest estimated time"));
 }
 
 }  // namespace recurra::gpu

@@ -1,57 +1,54 @@
-// Chooses the kernel of a pass. A pure function of the problem and the hardware, so it is tested without a GPU.
+// Chooses the kernels of a stack. It asks each family for candidates, and takes the cheapest. It depends on nothing but
+// the problem and the hardware, so it is tested without a GPU.
 #pragma once
 
-#include <array>
-#include <optional>
-#include <string>
-#include <vector>
+#include <map>
+#include <typeindex>
 
-#include "backends/gpu/kernels/portable_tiling.hpp"
-#include "backends/gpu/kernels/tiling.hpp"
-#include "backends/gpu/runtime.hpp"
+#include "backends/gpu/recurrence/family.hpp"
 
 namespace recurra::gpu {
 
-constexpr int kLargestCluster = 16;
-
-struct Hardware {
-  DeviceProperties properties;
-  // By cluster size: how many run at once, at one block a multiprocessor. Zero for a size that the device lacks.
-  std::array<int, kLargestCluster + 1> resident_clusters{};
+// The candidates for a run of layers. Both take the same number of them.
+struct PlannedStage {
+  Index first_layer = 0;
+  std::shared_ptr<const Candidate> forward;
+  std::shared_ptr<const Candidate> backward;  // when training
 };
 
-// Teams of a grid, over all directions, at one block a multiprocessor. Zero if the device cannot run one.
-inline int grid_teams_at_once(int team_blocks, const Problem& problem, const DeviceProperties& device) {
-  if (!device.cooperates) return 0;
-  return device.multiprocessors / (team_blocks * problem.directions()) * problem.directions();
-}
+// Each once, though many layers may share it.
+std::vector<const Candidate*> candidates_of(const std::vector<PlannedStage>& stages);
 
-enum class Strategy { block, cluster, grid, stepwise };
-constexpr std::array<std::string_view, 4> kStrategyNames = {"block", "cluster", "grid", "stepwise"};
+// Every kernel that the stages launch, those of the recurrences first.
+std::vector<KernelSource> sources_of(const std::vector<PlannedStage>& stages);
 
-inline std::string_view name_of(Strategy strategy) { return kStrategyNames.at(static_cast<int>(strategy)); }
+class Planner {
+ public:
+  Planner(Problem problem, Hardware hardware);
+  Planner(const Planner&) = delete;
+  Planner& operator=(const Planner&) = delete;
 
-struct Choice {
-  Strategy strategy = Strategy::stepwise;
-  Tiling tiling{};           // for tensor cores
-  double cycles = 0;         // estimated for one step of the whole batch; zero for stepwise with no rival
-  bool single_step = false;  // stepwise, for a call of one step, with its products inside the kernel
-  int layers = 1;            // that a launch runs at once; several make a wavefront
-  Index window_steps = 0;    // of a wavefront
-  std::optional<PortableTiling> portable{};  // in place of `tiling`
+  // For the layers from this one on, the cheapest first.
+  [[nodiscard]] const Candidates& candidates(Pass pass, Index layer) const;
 
-  [[nodiscard]] int team_blocks() const { return portable ? portable->blocks() : tiling.blocks(); }
+  // The cheapest way through all layers. Throws if Problem::backend, or refusals, leave none.
+  [[nodiscard]] std::vector<PlannedStage> stages() const;
+
+  // Drops a candidate that turned out not to run, with those that would most likely fail in the same way.
+  void refuse(const Candidate& refused, const std::string& cause);
+
+  // What the candidate does, and why it was chosen.
+  [[nodiscard]] std::string explain(const Candidate& candidate) const;
+
+ private:
+  [[nodiscard]] PlannedStage cheapest(Index first_layer, int layers) const;
+
+  Problem problem_;
+  Hardware hardware_;
+  Request request_;
+  std::map<std::pair<Pass, Index>, Candidates> candidates_;       // by pass and width of the input
+  std::map<std::pair<std::type_index, Strategy>, int> refusals_;  // by family and strategy
+  std::string first_refusal_;
 };
-
-// The kernels that can run the pass, fastest first; never none. Throws if Problem::backend forces one that cannot.
-// For tests and tuning, that name may narrow the tiling too: "cluster:groups=2,sequences=8,warps=8", or for a portable
-// kernel "grid:units=16,sequences=4".
-std::vector<Choice> rank_choices(const Problem& problem, const Hardware& hardware, Pass pass);
-
-// A way to run several layers at once in inference, if that is clearly faster than `best` is for each in turn. A forced
-// name can ask for one: "cluster:window=16".
-std::optional<Choice> choose_wavefront(const Problem& problem, const Hardware& hardware, const Choice& best);
-
-std::string describe(const Choice& choice, const Problem& problem, const Hardware& hardware, Pass pass);
 
 }  // namespace recurra::gpu

@@ -10,7 +10,7 @@ recurra_add_test(gpu_runtime_test
     emulator_test.cpp
     kernel_cache_test.cpp
     launch_test.cpp
-    product_test.cpp
+    gemm_test.cpp
     vendor.cpp
   LIBRARIES recurra_test_support recurra_emulator recurra_cuda recurra_hip
 )
@@ -37,13 +37,14 @@ target_compile_definitions(gpu_runtime_test PRIVATE
 )
 
 recurra_add_test(gpu_kernels_test
-  SOURCES kernels_test.cpp portable_kernels_test.cpp
+  SOURCES float32_gemm_test.cpp kernels_test.cpp portable_kernels_test.cpp warp_kernels_test.cpp
   LIBRARIES recurra_test_support recurra_stack recurra_emulator
 )
 
 add_library(gpu_suite STATIC suite.cpp)
 target_link_libraries(gpu_suite PUBLIC recurra_gpu recurra_vendors)
 target_compile_definitions(gpu_suite PRIVATE RECURRA_SUITE="${PROJECT_SOURCE_DIR}/python/recurra/bench/suite.csv")
-recurra_add_test(gpu_planner_test SOURCES planner_test.cpp portable_planner_test.cpp LIBRARIES gpu_suite)
+recurra_add_test(gpu_planner_test SOURCES cuda/architectures_test.cpp planner_test.cpp portable_planner_test.cpp LIBRARIES gpu_suite)
+recurra_add_test(gpu_fallback_test SOURCES fallback_test.cpp LIBRARIES recurra_test_support recurra_gpu recurra_emulator)
 
 add_subdirectory(hip)

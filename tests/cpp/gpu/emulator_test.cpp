@@ -8,7 +8,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/gpu/kernel_cache.hpp"
+#include "backends/gpu/jit/kernel_cache.hpp"
 #include "gpu/helpers.hpp"
 
 namespace recurra::gpu {
@@ -121,7 +121,7 @@ TEST_F(Emulator, OlderDevicesLackClustersAndMatrixUnits) {
   };
   EXPECT_PRED2(contains, failure_on(emulator::kAmpere, "AllToAll<4>"), "has no clusters");
   EXPECT_EQ(failure_on(emulator::kAmpere, "MatrixProduct<Half>"), "");
-  EXPECT_PRED2(contains, failure_on(emulator::kTuring, "MatrixProduct<Half>"), "matrix units");
+  EXPECT_PRED2(contains, failure_on(emulator::kTuring, "MatrixProduct<BFloat16>"), "matrix units");
 }
 
 TEST_F(Emulator, RefusesKernelsAndProductsOfAnotherDevice) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/emulator/emulator.hpp"
+#include "stack/plan.hpp"
 #include "support/differential.hpp"
 
 namespace recurra::gpu {
@@ -10,6 +11,9 @@ inline void expect_agreement_with_every_option(Problem problem, Index steps, Ind
   using test::agrees;
   using test::random_batch;
   EXPECT_TRUE(agrees(problem, Batch::dense(steps, batch)));
+  // A kernel that did not compile would have given way to another.
+  for (const Plan::Choice& choice : Plan(with_batch(problem, Batch::dense(steps, batch))).explain())
+    EXPECT_TRUE(choice.reason.ends_with("as asked")) << choice.reason;
 
   emulator::set_seed(1);
   if (problem.cell == CellKind::lstm) problem.cell_clip = 0.75;

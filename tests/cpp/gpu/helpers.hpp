@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "backends/gpu/runtime.hpp"
+#include "backends/gpu/vendor/runtime.hpp"
 
 namespace recurra::gpu {
 

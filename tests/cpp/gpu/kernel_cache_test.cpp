@@ -1,4 +1,4 @@
-#include "backends/gpu/kernel_cache.hpp"
+#include "backends/gpu/jit/kernel_cache.hpp"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <fstream>
 #include <functional>
 
-#include "backends/gpu/disk_cache.hpp"
+#include "backends/gpu/jit/disk_cache.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/races.hpp"
 #include "gpu/scratch.hpp"
@@ -42,6 +42,7 @@ struct PretendCompiler final : Compiler {
 struct PretendKernel final : Kernel {
   void launch(const LaunchShape& /*shape*/, const void* /*arguments*/, void* /*stream*/) const override {}
   [[nodiscard]] int resident(const LaunchShape& /*shape*/) const override { return 0; }
+  [[nodiscard]] Usage usage() const override { return {}; }
 
   std::string program;
 };
@@ -51,7 +52,7 @@ struct PretendDevice final : Runtime {
   [[nodiscard]] const Compiler& compiler() const override { return *tool; }
   void enter() const override {}
   void leave() const noexcept override {}
-  [[nodiscard]] std::shared_ptr<const Product> plan(const ProductShape& /*shape*/) override { return nullptr; }
+  [[nodiscard]] std::shared_ptr<const Gemm> plan(const GemmShape& /*shape*/) override { return nullptr; }
   void zero(void* /*memory*/, Index /*bytes*/, void* /*stream*/) const override {}
 
   [[nodiscard]] std::unique_ptr<Kernel> load(const std::vector<std::byte>& binary,

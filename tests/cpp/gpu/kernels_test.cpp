@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/gpu/bare_exchange.hpp"
+#include "backends/gpu/probes/bare_exchange.hpp"
 #include "gpu/emulator/emulator.hpp"
 #include "gpu/every_option.hpp"
 #include "gpu/helpers.hpp"
@@ -28,11 +28,13 @@ struct Case {
   Index hidden;
   Index projection;
   Index batch;
+  bool tf32 = true;
+  int device = emulator::kHopper;
 };
 
 std::ostream& operator<<(std::ostream& out, const Case& shape) { return out << shape.name; }
 
-Problem problem_of(const Case& shape, int device = emulator::kHopper) {
+Problem problem_of(const Case& shape, std::optional<int> device = {}) {
   return {.cell = shape.cell,
           .type = shape.type,
           .input = 7,
@@ -40,9 +42,9 @@ Problem problem_of(const Case& shape, int device = emulator::kHopper) {
           .projection = shape.projection,
           .direction = Direction::both,
           .training = true,
-          .tf32 = !std::string_view(shape.backend).starts_with("stepwise"),
+          .tf32 = shape.tf32 && !std::string_view(shape.backend).starts_with("stepwise"),
           .device_kind = DeviceKind::gpu,
-          .device_index = device,
+          .device_index = device.value_or(shape.device),
           .backend = shape.backend};
 }
 
@@ -73,6 +75,11 @@ constexpr std::array kCases = {
     Case{"stepwise_relu", "stepwise", relu, float16, 33, 0, 3},
     Case{"block_of_an_odd_16_bit_width", "block:sequences=9,warps=8", lstm, float16, 45, 0, 10},
     Case{"cluster_with_scaled_shared_tiles", "cluster:groups=2,sequences=9,warps=12", lstm, float32, 200, 0, 9},
+    Case{"split_block", "block:sequences=3,warps=12", gru, float32, 70, 0, 4, false},
+    Case{"split_cluster_with_shared_tiles", "cluster:groups=2,sequences=3,warps=8", lstm, float32, 200, 0, 4, false},
+    Case{"split_grid_with_projection", "grid:groups=2,sequences=2", lstm, float32, 150, 70, 3, false},
+    Case{"turing_block", "block:sequences=2,warps=8", lstm, float16, 46, 0, 3, true, emulator::kTuring},
+    Case{"turing_grid_in_bfloat16", "grid:groups=2,sequences=4", gru, bfloat16, 72, 0, 5, true, emulator::kTuring},
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, Kernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
@@ -106,6 +113,37 @@ TEST(Kernels, RunOneWayLayersAsAWavefront) {
           random_batch(direction == Direction::forward ? BatchKind::dense : BatchKind::padded, 8, shape.batch);
       EXPECT_TRUE(contains(Plan(with_batch(problem, batch)).explain().front().reason, "layers at once"));
       EXPECT_TRUE(agrees(problem, batch, {.resets = 0.2, .cell_states = shape.cell == lstm}));
+    }
+  }
+}
+
+TEST(Kernels, RunOneWayLayersStepwiseAtOnce) {
+  for (const Case& shape : {kStepwise, kCases[14], kCases[15]}) {
+    Problem problem = problem_of(shape, emulator::kSecondHopper);
+    problem.backend = "stepwise:layers=3,parts=4";
+    problem.direction = Direction::forward;
+    problem.layers = 4;
+    EXPECT_TRUE(contains(Plan(with_batch(problem, Batch::dense(9, 3))).explain().at(2).reason, "3 layers at once"));
+    expect_agreement_with_every_option(problem, 9, shape.batch);
+    problem.training = false;
+    EXPECT_TRUE(agrees(problem, random_batch(BatchKind::packed, 23, shape.batch), {.resets = 0.2}));
+  }
+}
+
+// A tile past the edge of the weights is zero, and zero times infinity is NaN.
+TEST(Kernels, SaturateOnAnInfinityInAnyUnitOfTheState) {
+  for (const Case& shape : {kCluster, kGrid, kCases[20]}) {
+    Problem problem = problem_of(shape);
+    problem.direction = Direction::forward;
+    const Batch batch = Batch::dense(2, 3);
+    test::Operands operands = test::random_operands(problem, batch);
+    operands.h0.at(0) = -INFINITY;
+    operands.h0.back() = INFINITY;
+    const test::Report report = test::compare(problem, batch, operands);
+    for (const test::TensorError& each : report.errors) {
+      if (each.name == "y" || each.name == "cn") {
+        EXPECT_TRUE(each.passes()) << shape << report;
+      }
     }
   }
 }

@@ -12,7 +12,8 @@ namespace {
 class Launch : public EitherVendor {
  protected:
   template <class T>
-  std::vector<T> run(const Kernel& kernel, const LaunchShape& shape, const std::vector<T>& in, std::vector<T> out) {
+  std::vector<T> run(const Kernel& kernel, const LaunchShape& shape, const std::vector<T>& in,
+                     const std::vector<T>& out) {
     T* result = on_device(out);
     const ProbeArguments arguments = {on_device(in), result, 0};
     kernel.launch(shape, &arguments, nullptr);
@@ -63,7 +64,7 @@ TEST_P(Launch, SixteenBitTypesRoundToNearestEven) {
 }
 
 TEST_P(Launch, LanesExchangeWithinTheirWarp) {
-  if (!runtime_->properties().matrix_units) GTEST_SKIP() << "needs matrix units";
+  if (runtime_->properties().capability < 80) GTEST_SKIP() << "needs matrix units";
   std::vector<unsigned> in(64);
   std::iota(in.begin(), in.end(), 0);
   const std::vector<unsigned> out = run(kernel("WarpExchange"), {.threads = 64}, in, in);
@@ -71,7 +72,7 @@ TEST_P(Launch, LanesExchangeWithinTheirWarp) {
 }
 
 TEST_P(Launch, TheMatrixUnitUsesPtxFragments) {
-  if (!runtime_->properties().matrix_units) GTEST_SKIP() << "needs matrix units";
+  if (runtime_->properties().capability < 80) GTEST_SKIP() << "needs matrix units";
   std::vector<float> in(256 + 128);
   for (std::size_t i = 0; i < in.size(); ++i) in[i] = static_cast<float>(i * i % 37) - 18;
   std::vector<float> start(128);

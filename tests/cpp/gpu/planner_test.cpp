@@ -4,8 +4,10 @@
 
 #include <regex>
 
-#include "backends/gpu/cuda/compiler.hpp"
-#include "backends/gpu/resident_room.hpp"
+#include "backends/gpu/compile_ahead.hpp"
+#include "backends/gpu/recurrence/mma/family.hpp"
+#include "backends/gpu/recurrence/mma/occupancy.hpp"
+#include "backends/gpu/vendor/cuda/compiler.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/suite.hpp"
 
@@ -17,36 +19,14 @@ using enum DataType;
 
 constexpr std::array kPasses = {Pass::forward, Pass::backward};
 
-// `groups` are the sizes of the groups of multiprocessors that a cluster cannot leave.
-Hardware hardware(const char* architecture, int shared_kib, int largest_cluster, double tensor_rate,
-                  const std::vector<int>& groups) {
-  Hardware result = {{architecture, architecture, 0, shared_kib << 10, true, largest_cluster > 1, largest_cluster == 16,
-                      true, 1500, tensor_rate, 50 << 20},
-                     {}};
-  for (const int group : groups) {
-    result.properties.multiprocessors += group;
-    for (int size = 1; size <= largest_cluster; ++size) result.resident_clusters.at(size) += group / size;
-  }
-  return result;
-}
-
-Hardware ampere() { return hardware("sm_80", 163, 1, 2048, {108}); }
-// These groups give the numbers of resident clusters that an H100 reports.
-Hardware hopper() { return hardware("sm_90a", 227, 16, 4096, {18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}); }
-Hardware blackwell() { return hardware("sm_120", 99, 8, 1024, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}); }
-
-Choice best(const Problem& problem, const Hardware& device, Pass pass = Pass::forward) {
-  return rank_choices(problem, device, pass).front();
-}
-
 TEST(Planner, KeepsTheWeightsOfEveryWidthUpTo512OnChip) {
-  const Hardware device = hopper();
+  const Hardware device = nvidia(90);
   for (Index hidden = 1; hidden <= 512; ++hidden) {
     for (const CellKind cell : {lstm, gru, tanh, relu}) {
       for (const DataType type : {float32, float16, bfloat16}) {
         const Problem problem = layer(cell, type, hidden, 1 + hidden * 7 % 32);
         for (const Pass pass : kPasses) {
-          ASSERT_LE(best(problem, device, pass).strategy, Strategy::cluster)
+          ASSERT_LE(best(problem, device, pass)->offer.strategy, Strategy::cluster)
               << name_of(cell) << ' ' << name_of(type) << ' ' << hidden;
         }
       }
@@ -54,31 +34,91 @@ TEST(Planner, KeepsTheWeightsOfEveryWidthUpTo512OnChip) {
   }
 }
 
+TEST(Planner, KeepsTheWeightsOnChipInEveryPrecisionOnEveryCard) {
+  for (const int capability : {60, 70, 75, 80, 89, 90, 120}) {
+    const Hardware device = nvidia(capability);
+    for (Index hidden = 1; hidden <= 256; hidden += 5) {
+      for (const DataType type : {float32, float16, bfloat16, float64}) {
+        Problem problem = layer(hidden % 2 == 0 ? gru : lstm, type, hidden, 1 + hidden % 4);
+        problem.tf32 = false;
+        for (const Pass pass : kPasses) {
+          ASSERT_NE(best(problem, device, pass)->offer.strategy, Strategy::stepwise)
+              << capability << ' ' << name_of(type) << ' ' << hidden;
+        }
+      }
+    }
+  }
+}
+
+TEST(Planner, PlansForAShareOfTheDeviceWithoutClusters) {
+  Problem problem = layer(lstm, float16, 512, 64);
+  problem.multiprocessors = 16;
+  const Planner planner(problem, nvidia(90));
+  int grids = 0;
+  for (const auto& choice : planner.candidates(Pass::forward, 0)) {
+    EXPECT_NE(choice->offer.strategy, Strategy::cluster);
+    EXPECT_LE(choice->offer.team_blocks, 16);
+    grids += choice->offer.strategy == Strategy::grid ? 1 : 0;
+  }
+  EXPECT_GT(grids, 0);
+
+  problem = layer(lstm, float16, 256, 4);
+  problem.direction = Direction::both;
+  problem.multiprocessors = 1;
+  EXPECT_EQ(best(problem, nvidia(90))->offer.strategy, Strategy::stepwise);
+}
+
+TEST(Planner, RunsASmallStackInOneLaunchInBothPasses) {
+  Problem problem = layer(gru, float32, 24, 16);
+  problem.layers = 3;
+  for (const int capability : {60, 80, 90}) {
+    for (const Pass pass : kPasses) EXPECT_EQ(best(problem, nvidia(capability), pass)->offer.layers, 3) << capability;
+  }
+  problem.dropout = 0.1;
+  EXPECT_EQ(best(problem, nvidia(90))->offer.layers, 1);
+}
+
+TEST(Planner, NamesTheKernelsOfNearbyBatchSizesForCompilingAhead) {
+  const Hardware device = nvidia(90);
+  const auto with_batch = [](Index batch) {
+    Problem problem = layer(lstm, float32, 320, batch);
+    problem.direction = Direction::both;
+    return problem;
+  };
+  const std::vector<KernelSource> ahead = kernels_around(with_batch(12), device);
+  for (Index batch = 4; batch <= 100; ++batch) {
+    for (const KernelSource& source : sources_of(Planner(with_batch(batch), device).stages()))
+      EXPECT_EQ(std::ranges::count(ahead, source), 1) << batch << ' ' << source.type;
+  }
+}
+
 TEST(Planner, TakesAGridWhereNoClusterHoldsTheWeights) {
   for (const Pass pass : kPasses) {
     for (Index hidden = 900; hidden <= 2560; hidden += 83) {
-      EXPECT_EQ(best(layer(lstm, float32, hidden, 16), hopper(), pass).strategy, Strategy::grid) << hidden;
+      EXPECT_EQ(best(layer(lstm, float32, hidden, 16), nvidia(90), pass)->offer.strategy, Strategy::grid) << hidden;
     }
-    EXPECT_EQ(best(layer(lstm, float16, 512, 8), ampere(), pass).strategy, Strategy::grid);
+    EXPECT_EQ(best(layer(lstm, float16, 512, 8), nvidia(80), pass)->offer.strategy, Strategy::grid);
   }
 }
 
 TEST(Planner, OffersOnlyWhatTheDeviceHolds) {
-  for (const Hardware& device : {ampere(), hopper(), blackwell()}) {
+  for (const Hardware& device : {nvidia(80), nvidia(90), nvidia(120)}) {
     for (Index hidden = 5; hidden < 1500; hidden += 37) {
       Problem problem = layer(lstm, float32, hidden, 300);
       problem.projection = hidden % 2 * (hidden / 3);
+      problem.tf32 = hidden % 3 > 0;
+      problem.backend = "auto:family=mma";
       for (const Pass pass : kPasses) {
-        std::vector<Choice> choices = rank_choices(problem, device, pass);
-        ASSERT_EQ(std::erase_if(choices, [](const Choice& each) { return each.strategy == Strategy::stepwise; }), 1);
-        for (const Choice& choice : choices) {
-          const LaunchShape shape = launch_shape(choice.tiling, problem, device, pass);
+        const Planner planner(problem, device);
+        for (const auto& choice : planner.candidates(pass, 0)) {
+          const mma::Tiling tiling = tiling_of<mma::TiledCandidate>(*choice);
+          const LaunchShape shape = launch_shape(tiling, choice->task);
           EXPECT_LE(shape.shared_bytes, device.properties.shared_bytes);
           EXPECT_GT(device.resident_clusters.at(shape.cluster), 0);
-          EXPECT_EQ(choice.strategy == Strategy::cluster, shape.cluster > 1);
-          EXPECT_EQ(choice.strategy == Strategy::grid, shape.cooperative);
+          EXPECT_EQ(choice->offer.strategy == Strategy::cluster, shape.cluster > 1);
+          EXPECT_EQ(choice->offer.strategy == Strategy::grid, shape.cooperative);
           EXPECT_TRUE(!shape.cooperative || Index{shape.blocks} * shape.planes <= device.properties.multiprocessors);
-          EXPECT_GE(choice.tiling.blocks() * choice.tiling.groups * kLanes, hidden);
+          EXPECT_GE(tiling.blocks() * tiling.groups * mma::kLanes, hidden);
         }
       }
     }
@@ -88,42 +128,39 @@ TEST(Planner, OffersOnlyWhatTheDeviceHolds) {
 TEST(Planner, RunsAProjectionInsideTheKernelWhereItFits) {
   Problem problem = layer(lstm, float32, 512, 16);
   problem.projection = 128;
-  for (const Pass pass : kPasses) EXPECT_EQ(best(problem, hopper(), pass).strategy, Strategy::cluster);
+  for (const Pass pass : kPasses) EXPECT_EQ(best(problem, nvidia(90), pass)->offer.strategy, Strategy::cluster);
 }
 
 TEST(Planner, SaysWhyItGoesStepByStep) {
   const auto reason = [](const Problem& problem, const Hardware& device) {
-    const Choice choice = best(problem, device);
-    EXPECT_EQ(choice.strategy, Strategy::stepwise);
-    return describe(choice, problem, device, Pass::forward);
+    const Planner planner(problem, device);
+    const auto choice = planner.stages().front().forward;
+    EXPECT_EQ(choice->offer.strategy, Strategy::stepwise);
+    return planner.explain(*choice);
   };
-  Problem exact = layer(lstm, float32, 64, 8);
-  exact.tf32 = false;
-  Hardware old = ampere();
-  old.properties.matrix_units = false;
-  EXPECT_TRUE(contains(reason(exact, hopper()), "TF32"));
-  EXPECT_TRUE(contains(reason(layer(gru, float64, 64, 8), hopper()), "float64"));
-  EXPECT_TRUE(contains(reason(layer(gru, float16, 64, 8), old), "tensor cores"));
-  EXPECT_TRUE(contains(reason(layer(lstm, float16, 8192, 8), hopper()), "do not fit"));
-  EXPECT_TRUE(contains(reason(layer(lstm, float16, 2048, 2048), hopper()), "shortest"));
+  EXPECT_TRUE(contains(reason(layer(gru, float64, 2048, 8), nvidia(90)), "do not fit"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 8192, 8), nvidia(90)), "do not fit"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 2048, 2048), nvidia(90)), "shortest"));
 }
 
 TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {
   Problem problem = layer(lstm, float16, 128, 8);
   for (const std::string_view name : kStrategyNames) {
     problem.backend = name;
-    EXPECT_EQ(name_of(best(problem, hopper()).strategy), name);
+    EXPECT_EQ(name_of(best(problem, nvidia(90))->offer.strategy), name);
   }
   problem.backend = "cluster";
-  EXPECT_TRUE(contains(error_of([&] { best(problem, ampere()); }), "'cluster' cannot run"));
+  EXPECT_TRUE(contains(error_of([&] { best(problem, nvidia(80)); }), "'cluster' cannot run"));
   problem.backend = "cluster:groups=2,sequences=16";
-  EXPECT_EQ(best(problem, hopper()).tiling.sequences, 16);
+  EXPECT_EQ(tiling_of<mma::TiledCandidate>(*best(problem, nvidia(90))).sequences, 16);
   problem.backend = "cluster:groups=two";
-  EXPECT_TRUE(contains(error_of([&] { best(problem, hopper()); }), "'groups=two'"));
+  EXPECT_TRUE(contains(error_of([&] { best(problem, nvidia(90)); }), "'groups=two'"));
 }
 
 TEST(Planner, GivesALargerBatchLargerTiles) {
-  const auto sequences = [](Index batch) { return best(layer(lstm, float16, 256, batch), hopper()).tiling.sequences; };
+  const auto sequences = [](Index batch) {
+    return tiling_of<mma::TiledCandidate>(*best(layer(lstm, float16, 256, batch), nvidia(90))).sequences;
+  };
   EXPECT_EQ(sequences(1), 1);
   EXPECT_GE(sequences(1024), 8);
 }
@@ -134,14 +171,22 @@ TEST(Planner, OverlapsLayersOnlyWhereTheyAreLongAndLeaveRoom) {
     problem.training = false;
     problem.layers = 3;
     problem.steps = steps;
-    return choose_wavefront(problem, hopper(), best(problem, hopper())).value_or(Choice{}).layers;
+    return best(problem, nvidia(90))->offer.layers;
   };
   EXPECT_EQ(layers_at_once(256, 1, 5000), 3);
   EXPECT_EQ(layers_at_once(256, 1, 20), 1);
   EXPECT_EQ(layers_at_once(256, 1000, 5000), 1);
 }
 
-class SuiteKernels : public testing::TestWithParam<Hardware (*)()> {};
+TEST(Planner, GivesAWavefrontToWhoeverAsksForAWindow) {
+  Problem problem = layer(lstm, float32, 45, 3);
+  problem.training = false;
+  problem.layers = 4;
+  problem.backend = "auto:window=3";
+  EXPECT_EQ(best(problem, nvidia(90))->offer.window_steps, 3);
+}
+
+class SuiteKernels : public testing::TestWithParam<int> {};
 
 TEST_P(SuiteKernels, CompileWithoutSpilling) {
   const Variable as_users_run_them("RECURRA_KERNEL_DEADLINE", nullptr);
@@ -149,24 +194,27 @@ TEST_P(SuiteKernels, CompileWithoutSpilling) {
   const std::string missing = error_of([&] { compiler = cuda::make_compiler(); });
   if (!compiler) GTEST_SKIP() << missing;
 
-  const Hardware device = GetParam()();
+  const Hardware device = nvidia(GetParam());
   const auto kernels = suite_kernels(device);
   ASSERT_GT(kernels.size(), 20);
-  const std::regex clean(R"(\b0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads)");
-  for (const auto& [source, choice] : kernels) {
+  // Turing's producers copy through registers, and cannot take any from the other warps.
+  const int allowed = GetParam() < 80 ? 64 : 0;
+  for (const KernelSource& source : kernels) {
     const std::string log = compiler->compile(source, device.properties.architecture).log;
-    EXPECT_TRUE(std::regex_search(log, clean)) << source.type << '\n' << log;
-    // With fewer, the working warps would wait for ever for those that the movers hand over.
-    if (choice.tiling.registers > 0) {
-      EXPECT_TRUE(contains(log, text("Used ", registers_at_launch(choice.tiling.warps), " registers").c_str()))
-          << source.type << '\n'
-          << log;
+    std::smatch stack;
+    ASSERT_TRUE(std::regex_search(log, stack, std::regex(R"((\d+) bytes stack frame)"))) << log;
+    EXPECT_LE(std::stoi(stack[1]), allowed) << source.type << '\n' << log;
+    // With fewer, the consumer warps would wait for ever for those that the producers hand over.
+    std::smatch tiling;
+    if (std::regex_search(source.type, tiling, std::regex(R"(mma::Tiling\{(?:\d+, ){9}(\d+), \d+, \d+, [1-9])"))) {
+      const int needed = mma::registers_at_launch(std::stoi(tiling[1]));
+      EXPECT_TRUE(contains(log, text("Used ", needed, " registers").c_str())) << source.type << '\n' << log;
     }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Planner, SuiteKernels, testing::Values(ampere, hopper, blackwell),
-                         [](const auto& info) { return info.param().properties.architecture; });
+INSTANTIATE_TEST_SUITE_P(Planner, SuiteKernels, testing::Values(75, 80, 90, 120),
+                         [](const auto& info) { return nvidia(info.param).properties.architecture; });
 
 }  // namespace
 }  // namespace recurra::gpu

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/bare_exchange.hpp"
+#include "backends/gpu/probes/bare_exchange.hpp"
 #include "gpu/emulator/emulator.hpp"
 #include "gpu/every_option.hpp"
 #include "gpu/helpers.hpp"
@@ -67,6 +67,9 @@ constexpr std::array kCases = {
     Case{"grid_with_projection", kMi250, "grid:units=8,sequences=2", lstm, float32, 77, 19, 3},
     Case{"grid_in_waves_of_64", kMi300, "grid:units=48,sequences=16", gru, bfloat16, 100, 0, 17},
     Case{"grid_in_waves_of_32", kRadeon, "grid:units=24,sequences=4", lstm, float16, 50, 0, 5},
+    Case{"float64_block", kMi250, "block:sequences=2", gru, float64, 21, 0, 3},
+    Case{"float64_grid_in_waves_of_32", emulator::kHopper, "grid:units=8,sequences=12", lstm, float64, 43, 19, 13},
+    Case{"grid_on_pascal", emulator::kPascal, "grid:units=16,sequences=3", gru, float16, 40, 0, 5},
     Case{"stepwise", kMi300, "stepwise", lstm, float64, 21, 9, 4},
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, PortableKernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());

@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "backends/gpu/portable_choices.hpp"
+#include "backends/gpu/recurrence/portable/family.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/devices.hpp"
 #include "gpu/suite.hpp"
 
-namespace recurra::gpu {
+namespace recurra::gpu::portable {
 namespace {
 
 using enum CellKind;
@@ -16,8 +16,9 @@ using enum DataType;
 constexpr std::array kPasses = {Pass::forward, Pass::backward};
 constexpr std::array kArchitectures = {"gfx90a", "gfx942", "gfx1100"};
 
-Choice best(const Problem& problem, const DeviceProperties& device, Pass pass = Pass::forward) {
-  return rank_choices(problem, {device, {}}, pass).front();
+std::shared_ptr<const Candidate> best(const Problem& problem, const DeviceProperties& device,
+                                      Pass pass = Pass::forward) {
+  return gpu::best(problem, {device, {}}, pass);
 }
 
 // The expected places are those of AMD's Matrix Instruction Calculator. A lane's eight inputs go to two instructions,
@@ -28,7 +29,7 @@ TEST(Fragments, InAWaveOf64LieAsMfmaTakesThem) {
     std::set<int> inputs;
     for (int k = 0; k < 32; ++k) {
       const int lane = i + 16 * (k % 16 / 4);
-      EXPECT_EQ(Fragment::row_of(lane), i);
+      EXPECT_EQ(fragment.row_of(lane), i);
       EXPECT_EQ(fragment.column_of(lane), i);
       EXPECT_EQ(fragment.first_input_of(lane), fragment.first_input_of(lane - i));
       inputs.insert(fragment.first_input_of(lane) + k / 16 * 4 + k % 4);
@@ -46,7 +47,7 @@ TEST(Fragments, InAWaveOf32LieAsWmmaTakesThem) {
   constexpr Fragment fragment = fragment_of(32);
   for (int i = 0; i < 16; ++i) {
     for (const int lane : {i, i + 16}) {
-      EXPECT_EQ(Fragment::row_of(lane), i);
+      EXPECT_EQ(fragment.row_of(lane), i);
       EXPECT_EQ(fragment.column_of(lane), i);
       EXPECT_EQ(fragment.first_input_of(lane), 0);
     }
@@ -55,12 +56,12 @@ TEST(Fragments, InAWaveOf32LieAsWmmaTakesThem) {
 }
 
 TEST(Fragments, GiveEachSumToOneLane) {
-  for (const int matrix_lanes : {0, 32, 64}) {
-    const Fragment fragment = fragment_of(matrix_lanes);
+  for (const Fragment fragment :
+       {fragment_of(0), fragment_of(32), fragment_of(64), fragment_of(0, 8), fragment_of(32, 8)}) {
     std::multiset<int> places;
     for (int lane = 0; lane < fragment.lanes; ++lane) {
       for (int sum = 0; sum < fragment.sums(); ++sum)
-        places.insert(fragment.row_of_sum(lane, sum) * fragment.columns + fragment.column_of(lane));
+        places.insert(fragment.row_of_sum(lane, sum) * fragment.columns + fragment.column_of_sum(lane, sum));
     }
     ASSERT_EQ(places.size(), Fragment::rows * fragment.columns);
     for (int place = 0; place < Fragment::rows * fragment.columns; ++place) EXPECT_EQ(places.count(place), 1);
@@ -74,17 +75,19 @@ TEST(PortablePlanner, OffersOnlyWhatTheDeviceHoldsInWholeWavesThatCoverTheWeight
       Problem problem = layer(hidden % 3 == 0 ? gru : lstm, hidden % 4 < 2 ? float32 : bfloat16, hidden, 300);
       problem.projection = problem.cell == lstm ? hidden % 2 * (hidden / 3) : 0;
       for (const Pass pass : kPasses) {
-        for (const Choice& choice : portable_choices(problem, device, pass)) {
-          const PortableTiling tiling = choice.portable.value();
-          const LaunchShape shape = launch_shape(tiling, problem, device, pass);
+        const Planner planner(problem, {device, {}});
+        for (const auto& choice : planner.candidates(pass, 0)) {
+          if (choice->offer.strategy == Strategy::stepwise) continue;
+          const Tiling tiling = tiling_of<TiledCandidate>(*choice);
+          const LaunchShape shape = launch_shape(tiling, choice->task);
           ASSERT_EQ(shape.threads % 64, 0);
           ASSERT_LE(shape.shared_bytes, device.shared_bytes);
-          ASSERT_EQ(choice.strategy == Strategy::grid, shape.cooperative);
+          ASSERT_EQ(choice->offer.strategy == Strategy::grid, shape.cooperative);
           ASSERT_TRUE(!shape.cooperative || Index{shape.blocks} * shape.planes <= device.multiprocessors);
-          for (const PortableProduct& product : products_of(tiling, problem, pass)) {
-            ASSERT_LE(product.height_crews() * product.depth_crews(), tiling.crews());
-            ASSERT_GE(product.height_crews() * product.crew_height() * Fragment::rows, product.outputs());
-            ASSERT_GE(product.depth_crews() * product.crew_depth() * tiling.fragment().depth, product.inputs());
+          for (const ProductTiling& product : products_of(tiling, choice->task)) {
+            ASSERT_LE(product.height_groups() * product.depth_groups(), tiling.groups());
+            ASSERT_GE(product.height_groups() * product.group_height() * Fragment::rows, product.outputs());
+            ASSERT_GE(product.depth_groups() * product.group_depth() * tiling.fragment().depth, product.inputs());
           }
         }
       }
@@ -98,14 +101,15 @@ TEST(PortablePlanner, KeepsTheWeightsOfEveryWidthUpTo512OnChipInFullFloat32Too) 
       Problem problem = layer(lstm, std::array{float32, float16, bfloat16}.at(hidden % 3), hidden, 1 + hidden % 8);
       problem.tf32 = false;
       for (const Pass pass : kPasses)
-        ASSERT_TRUE(best(problem, amd_device(architecture), pass).portable) << architecture << ' ' << hidden;
+        ASSERT_NE(best(problem, amd_device(architecture), pass)->offer.strategy, Strategy::stepwise)
+            << architecture << ' ' << hidden;
     }
   }
 }
 
 TEST(PortablePlanner, UsesMatrixUnitsOnlyWhereTheyAreKnownAndExact) {
   const auto lanes = [](const char* architecture, DataType type) {
-    return best(layer(lstm, type, 64, 8), amd_device(architecture)).portable.value().matrix_lanes;
+    return tiling_of<TiledCandidate>(*best(layer(lstm, type, 64, 8), amd_device(architecture))).matrix_lanes;
   };
   EXPECT_EQ(lanes("gfx942", float16), 64);
   EXPECT_EQ(lanes("gfx942", float32), 0);
@@ -113,14 +117,16 @@ TEST(PortablePlanner, UsesMatrixUnitsOnlyWhereTheyAreKnownAndExact) {
   EXPECT_EQ(lanes("gfx90a", float16), 0);
   EXPECT_EQ(lanes("gfx1100", bfloat16), 32);
   for (const char* other : {"gfx906", "gfx908", "gfx1030", "gfx1170", "gfx1201"}) EXPECT_EQ(lanes(other, float16), 0);
-  EXPECT_EQ(hip::with_architecture(amd_device("gfx1100"), 64).portable.value().matrix_lanes, 0);
+  EXPECT_EQ(hip::with_architecture(amd_device("gfx1100"), 64).portable.matrix_lanes, 0);
 }
 
 TEST(PortablePlanner, FitsNoLessIn16BitsThanInFloat32) {
   for (const char* architecture : kArchitectures) {
     for (Index hidden = 1; hidden < 900; hidden += 4) {
       const auto count = [&](DataType type) {
-        return portable_choices(layer(lstm, type, hidden, 3), amd_device(architecture), Pass::backward).size();
+        return Planner(layer(lstm, type, hidden, 3), {amd_device(architecture), {}})
+            .candidates(Pass::backward, 0)
+            .size();
       };
       ASSERT_GE(count(bfloat16), count(float32)) << architecture << ' ' << hidden;
     }
@@ -130,12 +136,12 @@ TEST(PortablePlanner, FitsNoLessIn16BitsThanInFloat32) {
 TEST(PortablePlanner, NeedsACooperativeLaunchForAGridAndHasNoClusters) {
   DeviceProperties device = amd_device("gfx1201");
   Problem problem = layer(lstm, float32, 384, 4);
-  EXPECT_EQ(best(problem, device).strategy, Strategy::grid);
+  EXPECT_EQ(best(problem, device)->offer.strategy, Strategy::grid);
   device.cooperates = false;
-  EXPECT_EQ(best(problem, device).strategy, Strategy::stepwise);
+  EXPECT_EQ(best(problem, device)->offer.strategy, Strategy::stepwise);
   problem.backend = "cluster";
   EXPECT_PRED2(contains, error_of([&] { best(problem, device); }), "'cluster' cannot run");
 }
 
 }  // namespace
-}  // namespace recurra::gpu
+}  // namespace recurra::gpu::portable

@@ -3,7 +3,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/planner.hpp"
+#include "gpu/cuda/devices.hpp"
 #include "gpu/helpers.hpp"
 
 namespace recurra::gpu {
@@ -48,6 +49,19 @@ std::vector<Problem> suite() {
 
 }  // namespace
 
+Hardware nvidia(int capability) {
+  Hardware hardware = {nvidia_device(capability), {}};
+  hardware.resident_clusters[1] = hardware.properties.multiprocessors;
+  if (!hardware.properties.clusters) return hardware;
+  // A cluster cannot leave its GPC. These sizes give the numbers of resident clusters that an H100 reports.
+  const std::vector<int> sizes = capability == 90 ? std::vector{18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}
+                                                  : std::vector{16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14};
+  for (const int gpc : sizes) {
+    for (int size = 2; size <= (capability == 90 ? 16 : 8); ++size) hardware.resident_clusters.at(size) += gpc / size;
+  }
+  return hardware;
+}
+
 Problem layer(CellKind cell, DataType type, Index hidden, Index batch) {
   return {.cell = cell,
           .type = type,
@@ -61,18 +75,16 @@ Problem layer(CellKind cell, DataType type, Index hidden, Index batch) {
           .device_kind = DeviceKind::gpu};
 }
 
-std::map<KernelSource, Choice> suite_kernels(const Hardware& hardware) {
-  std::map<KernelSource, Choice> kernels;
-  for (const Problem& problem : suite()) {
-    for (const Pass pass : {Pass::forward, Pass::backward}) {
-      if (pass == Pass::backward && !problem.training) continue;
-      Choice choice = rank_choices(problem, hardware, pass).front();
-      choice = choose_wavefront(problem, hardware, choice).value_or(choice);
-      const std::vector<KernelSource> sources = sources_of(choice, problem, pass);
-      kernels.emplace(sources.front(), choice);
-      for (const KernelSource& source : sources) kernels.try_emplace(source);
-    }
-  }
+std::shared_ptr<const Candidate> best(const Problem& problem, const Hardware& hardware, Pass pass) {
+  const auto planner = std::make_shared<Planner>(problem, hardware);
+  const PlannedStage stage = planner->stages().front();
+  return {planner, (pass == Pass::forward ? stage.forward : stage.backward).get()};
+}
+
+std::set<KernelSource> suite_kernels(const Hardware& hardware) {
+  std::set<KernelSource> kernels;
+  for (const Problem& problem : suite())
+    std::ranges::copy(sources_of(Planner(problem, hardware).stages()), std::inserter(kernels, kernels.end()));
   return kernels;
 }
 

@@ -4,11 +4,11 @@
 
 #include <cstring>
 
-#include "backends/gpu/cuda/compiler.hpp"
-#include "backends/gpu/cuda/libraries.hpp"
-#include "backends/gpu/cuda/loader.hpp"
-#include "backends/gpu/cuda/runtime.hpp"
-#include "backends/gpu/hip/runtime.hpp"
+#include "backends/gpu/vendor/cuda/compiler.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
+#include "backends/gpu/vendor/cuda/loader.hpp"
+#include "backends/gpu/vendor/cuda/runtime.hpp"
+#include "backends/gpu/vendor/hip/runtime.hpp"
 #include "gpu/emulator/emulator.hpp"
 #include "probes_text.hpp"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/gpu/runtime.hpp"
+#include "backends/gpu/vendor/runtime.hpp"
 #include "gpu/helpers.hpp"
 
 namespace recurra::gpu {

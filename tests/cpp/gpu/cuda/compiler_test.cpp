@@ -1,11 +1,11 @@
-#include "backends/gpu/cuda/compiler.hpp"
+#include "backends/gpu/vendor/cuda/compiler.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <fstream>
 
-#include "backends/gpu/cuda/libraries.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
 #include "gpu/vendor.hpp"
 
 namespace recurra::gpu::cuda {
@@ -25,7 +25,7 @@ TEST(DeviceHeaders, AreEmbeddedUnchangedUnderTheirNames) {
       EXPECT_EQ(std::ranges::count(headers, name, &DeviceHeader::name), 1) << name;
     }
     for (const auto& [name, embedded] : headers) {
-      const std::string folder = name == "device.cuh" ? text("backends/gpu/", vendor, '/') : "";
+      const std::string folder = name == "device.cuh" ? text("backends/gpu/vendor/", vendor, '/') : "";
       EXPECT_TRUE(embedded == text(std::ifstream(text(RECURRA_SOURCE_DIR "/src/", folder, name)).rdbuf())) << name;
     }
   }

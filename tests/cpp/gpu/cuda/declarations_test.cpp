@@ -1,4 +1,4 @@
-#include "backends/gpu/cuda/declarations.hpp"
+#include "backends/gpu/vendor/cuda/declarations.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,11 +8,13 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "backends/gpu/cuda/libraries.hpp"
-#include "backends/gpu/text_compiler.hpp"
+#include "backends/gpu/jit/text_compiler.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
 #include "support/declarations.hpp"
 
 RECURRA_OURS(CUcontext, Handle)
+RECURRA_OURS(CUgreenCtx, Handle)
+RECURRA_OURS(CUdevResource, gpu::cuda::DeviceResource)
 RECURRA_OURS(CUmodule, Handle)
 RECURRA_OURS(CUfunction, Handle)
 RECURRA_OURS(CUstream, Handle)
@@ -29,9 +31,9 @@ RECURRA_OURS(cublasLtMatmulHeuristicResult_t, gpu::cuda::Heuristic)
 namespace recurra::gpu::cuda {
 namespace {
 
-TEST(Declarations, FunctionsMatchTheToolkit){RECURRA_DRIVER_FUNCTIONS(RECURRA_CHECK_FUNCTION)
-                                                 RECURRA_NVRTC_FUNCTIONS(RECURRA_CHECK_FUNCTION)
-                                                     RECURRA_BLAS_FUNCTIONS(RECURRA_CHECK_FUNCTION)}
+TEST(Declarations, FunctionsMatchTheToolkit){
+    RECURRA_DRIVER_FUNCTIONS(RECURRA_CHECK_FUNCTION) RECURRA_GREEN_FUNCTIONS(RECURRA_CHECK_FUNCTION)
+        RECURRA_NVRTC_FUNCTIONS(RECURRA_CHECK_FUNCTION) RECURRA_BLAS_FUNCTIONS(RECURRA_CHECK_FUNCTION)}
 
 TEST(Declarations, TheLibrariesHaveEveryFunction) {
   EXPECT_NO_THROW(nvrtc());
@@ -55,6 +57,12 @@ TEST(Declarations, ConstantsMatchTheToolkit) {
   RECURRA_CHECK(kDeviceCacheBytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   RECURRA_CHECK(kDeviceMemoryBusBits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
   RECURRA_CHECK(kLaunchCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
+  RECURRA_CHECK(kDeviceFloat64Slowness, CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO);
+  RECURRA_CHECK(kResourceOfSms, CU_DEV_RESOURCE_TYPE_SM);
+  RECURRA_CHECK(sizeof(DeviceResource), sizeof(CUdevResource));
+  RECURRA_CHECK(offsetof(DeviceResource, multiprocessors), offsetof(CUdevResource, sm.smCount));
+  RECURRA_CHECK(kFunctionLocalBytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+  RECURRA_CHECK(kFunctionRegisters, CU_FUNC_ATTRIBUTE_NUM_REGS);
   RECURRA_CHECK(kFunctionMaxThreads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   RECURRA_CHECK(kFunctionStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   RECURRA_CHECK(kFunctionMaxDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);

@@ -1,11 +1,11 @@
-#include "backends/gpu/cuda/loader.hpp"
+#include "backends/gpu/vendor/cuda/loader.hpp"
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <fstream>
 
-#include "backends/gpu/cuda/runtime.hpp"
+#include "backends/gpu/vendor/cuda/runtime.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/scratch.hpp"
 

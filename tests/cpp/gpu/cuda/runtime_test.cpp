@@ -1,11 +1,11 @@
 // What only a real GPU can show.
-#include "backends/gpu/cuda/runtime.hpp"
+#include "backends/gpu/vendor/cuda/runtime.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "backends/gpu/cuda/libraries.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
 #include "gpu/races.hpp"
 #include "gpu/vendor.hpp"
 
@@ -16,13 +16,13 @@ class Cuda : public VendorTest {
  protected:
   void SetUp() override { open(true); }
 
-  void multiply(const ProductShape& shape, const void* a, const void* b, void* c) {
+  void multiply(const GemmShape& shape, const void* a, const void* b, void* c) {
     const auto product = runtime_->plan(shape);
     product->run(a, b, c, false, allocate(product->workspace_bytes() + 1), nullptr);
   }
 };
 
-ProductShape square(Index side) {
+GemmShape square(Index side) {
   return {.m = side, .n = side, .k = side, .a = {side}, .b = {side}, .c_stride = side, .tf32 = true};
 }
 
@@ -93,9 +93,9 @@ TEST_F(Cuda, RunningOutOfMemoryHasItsOwnKindOfError) {
 }
 
 TEST_F(Cuda, PlansInUseAreKeptAndOthersForgotten) {
-  const std::weak_ptr<const Product> used = runtime_->plan(square(8));
-  const std::weak_ptr<const Product> unused = runtime_->plan(square(16));
-  ProductShape shape = square(24);
+  const std::weak_ptr<const Gemm> used = runtime_->plan(square(8));
+  const std::weak_ptr<const Gemm> unused = runtime_->plan(square(16));
+  GemmShape shape = square(24);
   for (shape.m = 1; shape.m <= 1100; ++shape.m) {
     ASSERT_NE(runtime_->plan(shape), nullptr);
     ASSERT_FALSE(used.expired());

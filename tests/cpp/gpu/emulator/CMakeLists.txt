@@ -5,11 +5,11 @@ add_library(recurra_emulator STATIC
   instructions.cpp
   kernel.cpp
   matrix_unit.cpp
-  product.cpp
+  gemm.cpp
   runtime.cpp
   scheduling.cpp
 )
-target_link_libraries(recurra_emulator PUBLIC recurra_core PRIVATE recurra_hip ${CMAKE_DL_LIBS})
+target_link_libraries(recurra_emulator PUBLIC recurra_core PRIVATE recurra_cuda recurra_hip ${CMAKE_DL_LIBS})
 target_compile_definitions(recurra_emulator PRIVATE
   RECURRA_HOST_COMPILER="${CMAKE_CXX_COMPILER}" RECURRA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 recurra_gpu_vendor(recurra_emulator)

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/gpu/runtime.hpp"
+#include "backends/gpu/vendor/runtime.hpp"
 #include "gpu/emulator/fiber.hpp"
 #include "gpu/emulator/pages.hpp"
 #include "gpu/emulator/processor.hpp"
@@ -61,7 +61,7 @@ class Cluster final : private Processor {
     std::array<void*, kLanes> operands{};
   };
 
-  // What an Arrivals holds.
+  // What an Mbarrier holds.
   struct Phase {
     std::int32_t bytes_due;
     std::uint16_t signature;
@@ -93,7 +93,7 @@ class Cluster final : private Processor {
   };
 
   [[noreturn]] void fail(const char* problem, const char* file, unsigned line) override;
-  void require_matrix_units() override;
+  void require_matrix_units(int capability) override;
   void warp_collective(void* operands, Combine combine) override;
   void multiply(bool bfloat16, Fragments& fragments) override;
   void sync_block() override;

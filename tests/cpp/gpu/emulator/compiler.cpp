@@ -65,10 +65,12 @@ class HostCompiler final : public Compiler {
                                   emulator / "entry.cuh",
                                   emulator / "numbers.hpp",
                                   emulator / "processor.hpp",
-                                  root / "src/backends/gpu/hip/device.cuh",
+
                                   root / "tests/cpp/gpu/hip/amd_builtins.cuh"};
-    for (const char* folder : {"src/math", "src/backends/gpu/kernels", "tests/cpp/gpu/kernels"}) {
-      for (const fs::path& file : fs::directory_iterator(root / folder)) headers.insert(file);
+    for (const char* folder : {"src/math", "src/backends/gpu", "tests/cpp/gpu/kernels"}) {
+      for (const fs::path& file : fs::recursive_directory_iterator(root / folder)) {
+        if (file.extension() == ".cuh" || file.extension() == ".hpp") headers.insert(file);
+      }
     }
     identity_ = __VERSION__;
     for (const std::string& word : command_) identity_ += text(' ', word);

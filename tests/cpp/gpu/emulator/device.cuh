@@ -1,4 +1,4 @@
-// The names of src/backends/gpu/cuda/device.cuh, with the same meanings, for kernels that run on the emulator.
+// The names of src/backends/gpu/vendor/cuda/device.cuh, with the same meanings, for kernels that run on the emulator.
 #pragma once
 
 #include "gpu/emulator/entry.cuh"
@@ -31,6 +31,31 @@ inline void share_largest(unsigned* const* lanes) {
   for (int i = 0; i < kLanes; ++i) *lanes[i] = largest;
 }
 
+// One lane's registers in mma.m16n8k8. Lane 4g + q has two of the depth: of rows g and g + 8 in a, and of column g in
+// b.
+template <class V>
+struct ShallowFragments {
+  V* sum;
+  const V (*a)[2];
+  const V* b;
+
+  static void combine(ShallowFragments* const* lanes) {
+    for (int i = 0; i < kLanes * 4; ++i) {
+      const int lane = i / 4;
+      const int column = lane % 4 * 2 + i % 2;
+      V sum = 0;
+      for (int k = 0; k < 8; ++k)
+        sum += lanes[lane / 4 * 4 + k / 2]->a[i % 4 / 2][k % 2] * lanes[column * 4 + k / 2]->b[k % 2];
+      lanes[lane]->sum[i % 4] += sum;
+    }
+  }
+
+  void multiply() {
+    current->require_matrix_units(80);
+    across_warp<ShallowFragments, combine>(*this);
+  }
+};
+
 inline float flush(float x) { return __builtin_fabsf(x) < 0x1p-126F ? x * 0 : x; }
 
 }  // namespace recurra::gpu::emulator
@@ -59,6 +84,9 @@ inline unsigned char* shared_memory() { return emulator::current->position.share
 
 inline unsigned bits_of(float value) { return emulator::to_bits(value); }
 inline float float_of(unsigned bits) { return emulator::from_bits(bits); }
+inline unsigned long long bits_of(double value) { return __builtin_bit_cast(unsigned long long, value); }
+inline double double_of(unsigned long long bits) { return __builtin_bit_cast(double, bits); }
+inline float magnitude_of(float value) { return __builtin_fabsf(value); }
 inline bool sign_bit(float value) { return __builtin_signbit(value) != 0; }
 inline bool sign_bit(double value) { return __builtin_signbit(value) != 0; }
 
@@ -70,18 +98,14 @@ inline float widen(BFloat16 value) { return emulator::from_bfloat16(value.bits);
 inline void round_into(Half& out, float value) { out.bits = emulator::to_float16(value); }
 inline void round_into(BFloat16& out, float value) { out.bits = emulator::to_bfloat16(value); }
 inline unsigned round_pair(Half /*type*/, float low, float high) {
-  emulator::current->require_matrix_units();
   return emulator::to_float16(low) | static_cast<unsigned>(emulator::to_float16(high)) << 16;
 }
 inline unsigned round_pair(BFloat16 /*type*/, float low, float high) {
-  emulator::current->require_matrix_units();
+  emulator::current->require_matrix_units(80);
   return emulator::to_bfloat16(low) | static_cast<unsigned>(emulator::to_bfloat16(high)) << 16;
 }
 
-inline float exact_exp(float x) { return __builtin_expf(x); }
-inline double exact_exp(double x) { return __builtin_exp(x); }
 inline float exact_tanh(float x) { return __builtin_tanhf(x); }
-inline double exact_tanh(double x) { return __builtin_tanh(x); }
 
 // Keeps 13 bits: better than the hardware's worst case, but coarse enough to show a kernel that needs it exact.
 inline float fast_tanh(float x) { return emulator::round_mantissa(__builtin_tanhf(x), 10); }
@@ -150,7 +174,6 @@ inline bool any_lane(bool value) {
   return any != 0;
 }
 inline unsigned warp_max(unsigned value) {
-  emulator::current->require_matrix_units();
   emulator::across_warp<unsigned, emulator::share_largest>(value);
   return value;
 }
@@ -170,6 +193,18 @@ inline void multiply(BFloat16 /*type*/, float (&sum)[4], const Words4& a, unsign
   emulator::multiply(true, sum, a, b0, b1);
 }
 
+inline void multiply(double (&sum)[4], const double (&a)[2][2], const double (&b)[2]) {
+  emulator::ShallowFragments<double>{sum, a, b}.multiply();
+}
+
+struct Tf32 {};
+inline void multiply(Tf32 /*type*/, float (&sum)[4], const Words4& a, unsigned b0, unsigned b1) {
+  const auto cut = [](unsigned bits) { return float_of(bits & 0xffffe000U); };
+  const float rows[2][2] = {{cut(a.x), cut(a.z)}, {cut(a.y), cut(a.w)}};
+  const float column[2] = {cut(b0), cut(b1)};
+  emulator::ShallowFragments<float>{sum, rows, column}.multiply();
+}
+
 // Blocks and clusters
 
 inline void sync_block() { emulator::current->sync_block(); }
@@ -180,6 +215,11 @@ void sync_roles() {
 template <int kWarps>
 void sync_first_warps() {
   emulator::current->sync_first_warps(kWarps);
+}
+
+template <int kWarps>
+void sync_first_roles() {
+  sync_first_warps<kWarps>();
 }
 
 template <int kCount>
@@ -199,13 +239,13 @@ using ClusterAddress = unsigned;
 inline unsigned shared_address(const void* local) { return emulator::current->address_in(-1, local); }
 inline ClusterAddress address_in(int rank, const void* local) { return emulator::current->address_in(rank, local); }
 
-struct alignas(8) Arrivals {
+struct alignas(8) Mbarrier {
   unsigned long long state;
 };
 
-inline void initialize(Arrivals* arrivals) { emulator::current->initialize(arrivals); }
-inline void expect_bytes(Arrivals* arrivals, int bytes) { emulator::current->expect_bytes(arrivals, bytes); }
-inline void wait_for(Arrivals* arrivals, unsigned parity) { emulator::current->wait_for(arrivals, parity); }
+inline void initialize(Mbarrier* arrivals) { emulator::current->initialize(arrivals); }
+inline void expect_bytes(Mbarrier* arrivals, int bytes) { emulator::current->expect_bytes(arrivals, bytes); }
+inline void wait_for(Mbarrier* arrivals, unsigned parity) { emulator::current->wait_for(arrivals, parity); }
 
 inline void send(ClusterAddress to, ClusterAddress arrivals, unsigned value) {
   emulator::current->send(to, arrivals, &value, sizeof value);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/runtime.hpp"
+#include "backends/gpu/vendor/runtime.hpp"
 
 namespace recurra::gpu::emulator {
 
@@ -23,6 +23,6 @@ bool debugging();
 const Compiler& host_compiler();
 std::unique_ptr<Kernel> load_kernel(const Device& device, const std::vector<std::byte>& binary,
                                     const std::string& name);
-std::shared_ptr<const Product> plan_product(const Device& device, const ProductShape& shape);
+std::shared_ptr<const Gemm> plan_gemm(const Device& device, const GemmShape& shape);
 
 }  // namespace recurra::gpu::emulator

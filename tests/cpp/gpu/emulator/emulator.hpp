@@ -15,12 +15,13 @@ namespace recurra::gpu::emulator {
 constexpr int kHopper = 0;
 constexpr int kSecondHopper = 1;  // its windows of input terms are tiny
 constexpr int kAmpere = 2;        // no clusters
-constexpr int kTuring = 3;        // no matrix units either
+constexpr int kTuring = 3;        // matrix units for float16 alone
 constexpr int kSlice = 4;         // so small that a test's layer outgrows it
 // These run the portable kernels, through the real device header for HIP.
 constexpr int kMi250 = 5;
 constexpr int kMi300 = 6;   // waves of 64
 constexpr int kRadeon = 7;  // waves of 32, and tiny windows
+constexpr int kPascal = 8;  // NVIDIA again, with no matrix units
 
 // Sets the order in which later launches run their threads and deliver their sends. A right kernel's results do not
 // depend on it. It starts as RECURRA_EMULATOR_SEED, or zero.

@@ -17,8 +17,8 @@ void Cluster::fail(const char* problem, const char* file, unsigned line) {
   stop(text(problem, " at ", file, ':', line));
 }
 
-void Cluster::require_matrix_units() {
-  if (!device_.matrix_units) stop(text(device_.architecture, " lacks an instruction that came with matrix units"));
+void Cluster::require_matrix_units(int capability) {
+  if (device_.capability < capability) stop(text(device_.architecture, " lacks the matrix units of sm_", capability));
 }
 
 void Cluster::require_clusters() {
@@ -43,7 +43,7 @@ void Cluster::warp_collective(void* operands, Combine combine) {
 }
 
 void Cluster::multiply(bool bfloat16, Fragments& fragments) {
-  require_matrix_units();
+  require_matrix_units(bfloat16 ? 80 : 75);
   warp_collective(&fragments, bfloat16 ? multiply_bfloat16 : multiply_float16);
 }
 
@@ -70,7 +70,6 @@ void Cluster::sync_cluster() {
 
 // A copy may land at any time until it is awaited, so its place is poisoned at once, and filled only then.
 void Cluster::start_copy(void* shared, const void* global, int size, int bytes) {
-  require_matrix_units();
   if (bytes < 0 || bytes > size) stop(text("a copy of ", size, " bytes cannot read ", bytes));
   if (reinterpret_cast<std::uintptr_t>(global) % size != 0)
     stop(text("misaligned source of a copy of ", size, " bytes"));

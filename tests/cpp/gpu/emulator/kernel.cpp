@@ -59,6 +59,8 @@ class EmulatedKernel final : public Kernel {
     return clusters;
   }
 
+  [[nodiscard]] Usage usage() const override { return {.registers = 255}; }
+
  private:
   const Device& device_;
   const EntryPoint& entry_;

@@ -31,7 +31,7 @@ class Processor {
 
   // Stops the launch, which throws.
   [[noreturn]] virtual void fail(const char* problem, const char* file, unsigned line) = 0;
-  virtual void require_matrix_units() = 0;
+  virtual void require_matrix_units(int capability) = 0;  // that came with this one
 
   virtual void warp_collective(void* operands, Combine combine) = 0;
   virtual void multiply(bool bfloat16, Fragments& fragments) = 0;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "gpu/cuda/devices.hpp"
 #include "gpu/emulator/device.hpp"
 #include "gpu/emulator/emulator.hpp"
 #include "gpu/hip/devices.hpp"
@@ -21,6 +22,12 @@ std::atomic<std::uint64_t>& seed_in_use() {
 
 DeviceProperties tiny_windows(DeviceProperties device) {
   device.window_bytes = 16 << 10;
+  return device;
+}
+
+DeviceProperties slice_of(DeviceProperties device) {
+  device.multiprocessors = 14;
+  device.shared_bytes = 48 << 10;
   return device;
 }
 
@@ -43,9 +50,9 @@ class EmulatedRuntime final : public Runtime {
     return load_kernel(device_, binary, name);
   }
 
-  [[nodiscard]] std::shared_ptr<const Product> plan(const ProductShape& shape) override {
+  [[nodiscard]] std::shared_ptr<const Gemm> plan(const GemmShape& shape) override {
     device_.require_current("product");
-    return plan_product(device_, shape);
+    return plan_gemm(device_, shape);
   }
 
   void zero(void* memory, Index bytes, void* stream) const override {
@@ -82,16 +89,16 @@ void Device::begin_work(const std::string& name, void* stream) const {
 
 recurra::gpu::Runtime& recurra::gpu::open_runtime(int device_index) {
   using namespace emulator;
-  static std::array<EmulatedRuntime, 8> runtimes = {{
-      {kHopper, {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700, 4096, 50 << 20}},
-      {kSecondHopper,
-       {"Emulated H100", "sm_90a", 132, 227 << 10, true, true, true, true, 1700, 4096, 50 << 20, 16 << 10}},
-      {kAmpere, {"Emulated A100", "sm_80", 108, 163 << 10, true, false, false, true, 1400, 2048, 40 << 20}},
-      {kTuring, {"Emulated T4", "sm_75", 40, 64 << 10, false, false, false, true, 200, 1024, 4 << 20}},
-      {kSlice, {"Emulated slice of an A100", "sm_80", 14, 48 << 10, true, false, false, true, 180, 2048, 5 << 20}},
+  static std::array<EmulatedRuntime, 9> runtimes = {{
+      {kHopper, nvidia_device(90)},
+      {kSecondHopper, tiny_windows(nvidia_device(90))},
+      {kAmpere, nvidia_device(80)},
+      {kTuring, nvidia_device(75)},
+      {kSlice, slice_of(nvidia_device(80))},
       {kMi250, amd_device("gfx90a")},
       {kMi300, amd_device("gfx942")},
       {kRadeon, tiny_windows(amd_device("gfx1100"))},
+      {kPascal, nvidia_device(60)},
   }};
   if (device_index < 0 || device_index >= std::ssize(runtimes)) {
     fail(ErrorKind::invalid_argument, "the device index is ", device_index, "; the emulator has ", runtimes.size());

@@ -1,4 +1,4 @@
-// AMD's built-ins that src/backends/gpu/hip/device.cuh uses, for the compilers of processors that lack them. The
+// AMD's built-ins that src/backends/gpu/vendor/hip/device.cuh uses, for the compilers of processors that lack them. The
 // includer has defined threadIdx, __syncthreads(), and in namespace pretend: to_float16(), from_float16(), and
 // block_scratch(), which is 64 bytes for each thread of the block.
 //

@@ -1,11 +1,12 @@
 // AMD's real compiler, with no device. `make test-hip` installs it.
-#include "backends/gpu/hip/compiler.hpp"
+#include "backends/gpu/vendor/hip/compiler.hpp"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
-#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/planner.hpp"
+#include "backends/gpu/probes/bare_exchange.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/devices.hpp"
 #include "gpu/hip/rocm.hpp"
@@ -40,7 +41,7 @@ INSTANTIATE_TEST_SUITE_P(, Hiprtc, testing::Values("gfx90a", "gfx942", "gfx1100"
 TEST_P(Hiprtc, CompilesEveryKernelOfTheSuiteWithoutSpilling) {
   const auto kernels = suite_kernels(hardware());
   ASSERT_GT(kernels.size(), 20);
-  for (const auto& [source, choice] : kernels) expect_clean(source);
+  for (const KernelSource& source : kernels) expect_clean(source);
 }
 
 // Between them these have each cell, type, strategy and small kernel that the suite lacks.
@@ -51,21 +52,21 @@ TEST_P(Hiprtc, CompilesWhatTheSuiteLeavesOutWithoutSpilling) {
     DataType type;
     Index projection;
   };
+  Problem one_step = layer(gru, bfloat16, 1, 1);
+  one_step.training = false;
+  one_step.steps = one_step.rows = 1;
   std::set<KernelSource> sources = {exchange_source(Strategy::block), exchange_source(Strategy::grid),
-                                    single_step_source(layer(gru, bfloat16, 1, 1))};
+                                    best(one_step, hardware())->sources().front()};
   for (const Case& each :
        {Case{"block", lstm, bfloat16, 24}, Case{"block", gru, float16, 0}, Case{"grid", tanh, bfloat16, 0},
-        Case{"stepwise", lstm, float64, 24}, Case{"stepwise", gru, float16, 0}}) {
+        Case{"grid", gru, float64, 0}, Case{"stepwise", lstm, float64, 24}, Case{"stepwise", gru, float16, 0}}) {
     Problem problem = layer(each.cell, each.type, 67, 9);
     problem.backend = each.backend;
     problem.projection = each.projection;
     problem.batch_kind = BatchKind::padded;
     problem.layers = 2;
     problem.dropout = 0.5;
-    for (const Pass pass : {Pass::forward, Pass::backward}) {
-      for (const KernelSource& source : sources_of(rank_choices(problem, hardware(), pass).front(), problem, pass))
-        sources.insert(source);
-    }
+    for (const KernelSource& source : sources_of(Planner(problem, hardware()).stages())) sources.insert(source);
   }
   for (const KernelSource& source : sources) expect_clean(source);
 }

@@ -1,8 +1,8 @@
 // No one package at hand has all of ROCm's headers, so each part is skipped without its own.
-#include "backends/gpu/hip/declarations.hpp"
+#include "backends/gpu/vendor/hip/declarations.hpp"
 
-#include "backends/gpu/hip/libraries.hpp"
-#include "backends/gpu/text_compiler.hpp"
+#include "backends/gpu/jit/text_compiler.hpp"
+#include "backends/gpu/vendor/hip/libraries.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/rocm.hpp"
 #include "support/declarations.hpp"
@@ -31,6 +31,8 @@ TEST(HipDeclarations, MatchTheRuntimesHeader) {
   RECURRA_CHECK(kDeviceMultiprocessors, hipDeviceAttributeMultiprocessorCount);
   RECURRA_CHECK(kDeviceSharedBytes, hipDeviceAttributeMaxSharedMemoryPerBlock);
   RECURRA_CHECK(kDeviceWaveLanes, hipDeviceAttributeWarpSize);
+  RECURRA_CHECK(kFunctionLocalBytes, HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+  RECURRA_CHECK(kFunctionRegisters, HIP_FUNC_ATTRIBUTE_NUM_REGS);
   RECURRA_CHECK(kFunctionMaxThreads, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   RECURRA_CHECK(kNotCapturing, hipStreamCaptureStatusNone);
   RECURRA_CHECK(RelaxedCapture::kRelaxed, hipStreamCaptureModeRelaxed);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/gpu/hip/architectures.hpp"
+#include "backends/gpu/vendor/hip/architectures.hpp"
 
 namespace recurra::gpu {
 

@@ -1,9 +1,8 @@
 // What can be shown of the stand-in without a GPU.
 #include <gtest/gtest.h>
 
-#include "backends/gpu/cuda/libraries.hpp"
-#include "backends/gpu/hip/compiler.hpp"
-#include "backends/gpu/kernel_sources.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
+#include "backends/gpu/vendor/hip/compiler.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/devices.hpp"
 #include "gpu/suite.hpp"
@@ -18,9 +17,8 @@ TEST(StandIn, CompilesThePortableKernelsForAnNvidiaGpu) {
   for (const char* architecture : {"gfx942", "gfx1100"}) {
     Problem problem = layer(CellKind::lstm, DataType::float16, 45, 3);
     problem.backend = "grid";
-    const Choice choice = rank_choices(problem, {amd_device(architecture), {}}, Pass::backward).front();
-    const Compiler::Result result =
-        make_compiler()->compile(recurrence_source(choice, problem, Pass::backward), architecture);
+    const auto choice = best(problem, {amd_device(architecture), {}}, Pass::backward);
+    const Compiler::Result result = make_compiler()->compile(choice->sources().front(), architecture);
     const std::string binary(reinterpret_cast<const char*>(result.binary.data()), result.binary.size());
     EXPECT_TRUE(contains(binary, ".nv.info.recurra_grid_lstm_backward"));
   }

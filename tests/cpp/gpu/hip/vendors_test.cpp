@@ -1,11 +1,10 @@
 // Which runtime a process gets. CTest runs each case in a process of its own.
-#include "backends/gpu/vendors.hpp"
-
 #include <dlfcn.h>
 
 #include <filesystem>
 
-#include "backends/gpu/hip/libraries.hpp"
+#include "backends/gpu/vendor/hip/libraries.hpp"
+#include "backends/gpu/vendor/select.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/rocm.hpp"
 

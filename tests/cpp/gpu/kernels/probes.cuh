@@ -81,7 +81,7 @@ struct AllToAll : Probe {
   static constexpr int kRounds = 5;
 
   static void run(const Arguments& arguments) {
-    auto* arrivals = reinterpret_cast<Arrivals*>(shared_memory());
+    auto* arrivals = reinterpret_cast<Mbarrier*>(shared_memory());
     const int thread = thread_index();
     const int rank = static_cast<int>(block_index() % kBlocks);
     if (thread < 2) initialize(arrivals + thread);
@@ -89,7 +89,7 @@ struct AllToAll : Probe {
 
     unsigned value = rank * threads + thread;
     for (int round = 0; round < kRounds; ++round) {
-      Arrivals* these = arrivals + round % 2;
+      Mbarrier* these = arrivals + round % 2;
       unsigned* slots = shared_words() + 4 + round % 2 * kBlocks * threads + thread;
       if (thread == 0) expect_bytes(these, 4 * kBlocks * threads);
       for (int to = 0; to < kBlocks; ++to) send(address_in(to, slots + rank * threads), address_in(to, these), value);
@@ -105,7 +105,7 @@ struct AllToAll : Probe {
 // place in the other block copied. Option 1 awaits one commit too few.
 struct CopyAndSwap : Probe {
   static void run(const Arguments& arguments) {
-    auto* arrivals = reinterpret_cast<Arrivals*>(shared_memory());
+    auto* arrivals = reinterpret_cast<Mbarrier*>(shared_memory());
     unsigned* own = shared_words() + 4;
     unsigned* received = own + threads;
     const int thread = thread_index();
@@ -133,7 +133,7 @@ struct CopyAndSwap : Probe {
 // Each option is one mistake.
 struct Mistakes : Probe {
   static void run(const Arguments& arguments) {
-    auto* arrivals = reinterpret_cast<Arrivals*>(shared_memory());
+    auto* arrivals = reinterpret_cast<Mbarrier*>(shared_memory());
     const int thread = thread_index();
     const bool first = block_index() == 0 && thread == 0;
     if (thread == 0) initialize(arrivals);

@@ -1,4 +1,4 @@
-// The real src/backends/gpu/hip/device.cuh, over the emulator's versions of HIP's built-ins.
+// The real src/backends/gpu/vendor/hip/device.cuh, over the emulator's versions of HIP's built-ins.
 #pragma once
 
 #include "gpu/emulator/entry.cuh"
@@ -29,10 +29,9 @@ inline void* block_scratch() { return current->position.scratch; }
 #define __shared__
 #define dynamic_shared (*emulated_shared())
 
-#define expf __builtin_expf
-#define exp __builtin_exp
+#define exp2f __builtin_exp2f
+#define fabsf __builtin_fabsf
 #define tanhf __builtin_tanhf
-#define tanh __builtin_tanh
 
 #define __hip_atomic_store(to, word, ...) (*(to) = (word), ::pretend::current->note_post())
 #define __hip_atomic_load(from, ...) (*(from))
@@ -40,9 +39,8 @@ inline void* block_scratch() { return current->position.scratch; }
 
 #include "gpu/hip/amd_builtins.cuh"
 // Last, since all the above are for it.
-#include "backends/gpu/hip/device.cuh"
+#include "backends/gpu/vendor/hip/device.cuh"
 
-#undef tanh
 #undef RECURRA_KERNEL
 #define RECURRA_KERNEL RECURRA_EMULATED_KERNEL
 

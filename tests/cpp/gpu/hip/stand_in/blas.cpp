@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "backends/gpu/cuda/loader.hpp"
+#include "backends/gpu/vendor/cuda/loader.hpp"
 #include "gpu/hip/stand_in/stand_in.hpp"
 
 #define CUBLAS(name) RECURRA_FROM(cublas(), name)

@@ -2,8 +2,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/gpu/cuda/libraries.hpp"
-#include "backends/gpu/text_compiler.hpp"
+#include "backends/gpu/jit/text_compiler.hpp"
+#include "backends/gpu/vendor/cuda/libraries.hpp"
 #include "gpu/hip/stand_in/stand_in.hpp"
 #include "prelude.hpp"
 

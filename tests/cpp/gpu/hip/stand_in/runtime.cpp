@@ -97,8 +97,8 @@ RECURRA_EXPORT Status hipModuleGetFunction(Handle* function, Handle module, cons
 }
 
 RECURRA_EXPORT Status hipFuncGetAttribute(int* value, int which, Handle function) {
-  if (which != kFunctionMaxThreads) return CUDA_ERROR_INVALID_VALUE;
-  return CU(cuFuncGetAttribute)(value, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_of(function));
+  // HIP numbers these as CUDA does.
+  return CU(cuFuncGetAttribute)(value, static_cast<CUfunction_attribute>(which), function_of(function));
 }
 
 RECURRA_EXPORT Status hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle function, int threads,

@@ -9,7 +9,7 @@
 
 #include <cstdlib>
 
-#include "backends/gpu/hip/declarations.hpp"
+#include "backends/gpu/vendor/hip/declarations.hpp"
 
 #define RECURRA_EXPORT extern "C" [[gnu::visibility("default")]]
 

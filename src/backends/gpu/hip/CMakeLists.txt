@@ -1,2 +1,0 @@
-add_library(recurra_hip STATIC architectures.cpp compiler.cpp kernel.cpp libraries.cpp products.cpp runtime.cpp)
-target_link_libraries(recurra_hip PUBLIC recurra_vendor_parts)

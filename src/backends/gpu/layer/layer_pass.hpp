@@ -1,0 +1,94 @@
+// The two passes of a layer, or of one-way layers that run at once: the library's GEMMs over all rows, around a
+// family's recurrence.
+#pragma once
+
+#include "backends/backend.hpp"
+#include "backends/gpu/layer/input_gemm.hpp"
+#include "backends/gpu/layer/weight_gradient.hpp"
+#include "backends/gpu/recurrence/family.hpp"
+
+namespace recurra::gpu {
+
+// The small kernels that the passes of a problem launch around their recurrences.
+std::vector<KernelSource> sources_around(const Problem& problem, const DeviceProperties& device);
+
+// What the passes share: the layout of the reserve, and the states at both ends of a launch.
+class LayerPass {
+ public:
+  [[nodiscard]] Index scratch_bytes() const { return scratch_.size(); }
+  [[nodiscard]] Index reserve_bytes() const { return reserve_.size(); }
+
+ protected:
+  LayerPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer);
+
+  // Sets up one launch over all steps. The states are h and c, or their gradients, for all planes.
+  void describe(Recurrence& recurrence, const Call& call, const Inputs& inputs, std::array<const void*, 2> initial,
+                std::array<void*, 2> final) const;
+
+  [[nodiscard]] ForwardRecurrence describe_forward(const Call& call, const Inputs& inputs,
+                                                   const Outputs& outputs) const;
+
+  // A caller's tensor, or null, for the highest layer's planes. Its rows hold the directions side by side.
+  [[nodiscard]] Rows of_top(const void* tensor, Index width) const;
+  // Likewise for y, with the lower layers' outputs in the reserve, if there is one.
+  [[nodiscard]] Rows outputs_of(const void* y, const void* reserve) const;
+
+  Runtime& runtime_;
+  const Problem& problem_;
+  int layers_;
+  int planes_;
+  CellCounts cell_;
+  Index input_width_;  // of the lowest layer
+  Index gate_width_;
+  Arena reserve_;
+  Region saved_;
+  Region inner_outputs_;  // of all layers but the highest
+  Arena scratch_;
+
+ private:
+  std::array<Region, 2> carried_;
+};
+
+class ForwardPass : public LayerPass {
+ public:
+  ForwardPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
+              const RecurrenceKernel& kernel);
+  void run(const Call& call, const Inputs& inputs, const Outputs& outputs) const;
+
+ private:
+  void next_window(StepRange& range, const Batch& batch) const;
+
+  const RecurrenceKernel& kernel_;
+  Index window_rows_;                     // whose input terms exist at once
+  Region terms_;                          // in the scratch; training leaves them in the reserve
+  std::optional<InputGemm> input_terms_;  // unless the kernel reads x itself
+  Index workspace_ = 0;                   // the GEMMs'
+  Index kernel_scratch_ = 0;              // the same, if there is one window
+};
+
+class BackwardPass : public LayerPass {
+ public:
+  BackwardPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
+               const RecurrenceKernel& kernel);
+  void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
+
+ private:
+  [[nodiscard]] WeightGradient plan_recurrent(int gates) const;
+  [[nodiscard]] const void* finite_input(const Call& call, const Inputs& inputs) const;
+  void sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int plane, void* result) const;
+  void sum_biases(const Call& call, const Gradients& gradients) const;
+
+  const RecurrenceKernel& kernel_;
+  bool keeps_previous_h_;
+  Index slot_width_;  // of the gates' gradients
+  Region gradients_;
+  Region bias_parts_;
+  WeightGradient dinput_, dinner_input_, dsummed_, dunsummed_, dprojection_;
+  InputGemm dx_;
+  const Kernel* sum_bias_ = nullptr;
+  const Kernel* clear_padding_ = nullptr;
+  Index cleared_input_ = 0;
+  Index workspace_ = 0;  // the kernel's, and then the GEMMs'
+};
+
+}  // namespace recurra::gpu

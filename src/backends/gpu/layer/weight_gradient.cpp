@@ -1,0 +1,93 @@
+#include "backends/gpu/layer/weight_gradient.hpp"
+
+#include "backends/gpu/support/sources.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+// For each of the chunks.
+Index count_runs(Index rows, Index chunks, Index height, Index width, DataType type, int multiprocessors) {
+  constexpr Index library_tile = 128;
+  constexpr Index shortest = 256;
+  constexpr Index most = 256;
+  // The library's 32-bit GEMMs keep their operands in the cache only over runs of about this length.
+  constexpr Index cached = 2500;
+  const Index tiles = divide_up(height, library_tile) * divide_up(width, library_tile);
+  const Index wanted = std::max(2 * Index{multiprocessors} / tiles, size_of(type) > 2 ? rows / cached : 0);
+  // The parts take an eighth of the memory of the gradients that they are made from, or a few megabytes.
+  const Index bytes = std::max(chunks * rows * height * size_of(type) / 8, Index{24} << 20);
+  const Index affordable = bytes / (height * width * size_of(accumulator_of(type)));
+  const Index limit = std::max<Index>(1, std::min({wanted, affordable, rows / shortest, most}));
+  // A divisor saves a GEMM.
+  for (Index runs = limit; 3 * runs >= 2 * limit; --runs) {
+    if (rows % runs == 0) return runs;
+  }
+  return limit;
+}
+
+}  // namespace
+
+WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main,
+                               Term extra)
+    : runtime_(runtime),
+      aligned_(runtime, problem, main.rows, width),
+      main_(main),
+      height_(height),
+      width_(width),
+      element_bytes_(size_of(problem.type)),
+      part_bytes_(round_up(height * aligned_.width() * size_of(accumulator_of(problem.type)), 16)) {
+  if (height == 0 || width == 0) return;
+  const Index chunks = aligned_.chunks();
+  runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, runtime.properties().multiprocessors);
+  chunk_rows_ = main.rows / chunks / runs_ * runs_;
+  const bool has_parts = runs_ > 1 || aligned_.copies();
+
+  Gemms gemms(runtime, problem, Pass::backward);
+  const auto plan = [&](const Term& term, Index columns, Index count) {
+    GemmShape shape = {height,          columns, term.rows, transposed(term.left_stride), as_stored(term.right_stride),
+                       aligned_.width()};
+    if (count > 1) {
+      shape.repeats = {count, term.rows * term.left_stride, term.rows * term.right_stride,
+                       part_bytes_ / size_of(accumulator_of(problem.type))};
+    }
+    return gemms.plan(shape, has_parts);
+  };
+  body_ = plan({chunk_rows_ / runs_, main.left_stride, aligned_.copies() ? aligned_.width() : main.right_stride},
+               aligned_.width(), runs_);
+  tail_ = plan({main.rows - chunks * chunk_rows_, main.left_stride, main.right_stride}, width, 1);
+  extra_ = plan(extra, width, 1);
+  if (has_parts) {
+    add_parts_ = &load_kernel(runtime, add_parts_source(problem.type));
+    arena_.take(runs_ * part_bytes_);
+  }
+  if (aligned_.copies()) padded_chunk_ = arena_.take(chunk_rows_ * aligned_.width() * element_bytes_);
+  library_workspace_ = arena_.take(gemms.workspace_bytes());
+}
+
+void WeightGradient::run(Operands main, Operands extra, void* result, void* workspace, void* stream) const {
+  const Index elements = height_ * width_;
+  if (result == nullptr || elements == 0) return;
+  void* first_part = add_parts_ != nullptr ? workspace : result;
+  void* library = advance(workspace, library_workspace_);
+  if (!body_) runtime_.zero(result, elements * element_bytes_, stream);
+  for (Index chunk = 0; body_ && chunk < aligned_.chunks(); ++chunk) {
+    void* copy = advance(workspace, padded_chunk_);
+    if (aligned_.copies()) aligned_.pad(main.right, main_.right_stride, copy, chunk_rows_, stream);
+    body_->run(main.left, aligned_.copies() ? copy : main.right, first_part, chunk > 0, library, stream);
+    main = {advance(main.left, chunk_rows_ * main_.left_stride * element_bytes_),
+            advance(main.right, chunk_rows_ * main_.right_stride * element_bytes_)};
+  }
+  if (tail_) tail_->run(main.left, main.right, first_part, true, library, stream);
+  if (extra_ && extra.right != nullptr) extra_->run(extra.left, extra.right, first_part, true, library, stream);
+  if (add_parts_ == nullptr) return;
+  const AddPartsArguments arguments = {first_part,
+                                       result,
+                                       elements,
+                                       static_cast<int>(width_),
+                                       static_cast<int>(aligned_.width()),
+                                       part_bytes_,
+                                       static_cast<int>(runs_)};
+  add_parts_->launch(elementwise_shape(elements), &arguments, stream);
+}
+
+}  // namespace recurra::gpu
