@@ -26,10 +26,12 @@ if(RECURRA_SANITIZE)
 endif()
 
 add_subdirectory(src/core)
+add_subdirectory(src/cell)
 add_subdirectory(src/backends/cpu)
 if(RECURRA_SANITIZE)
   # Checks on each access of an unrolled kernel take minutes to compile. ASan still watches those accesses.
-  target_compile_options(recurra_cpu_kernels PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size,bounds)
+  target_compile_options(recurra_cpu_kernels PRIVATE -fno-sanitize=null,alignment,pointer-overflow,object-size,bounds
+                         -fno-sanitize-address-use-after-scope)
 endif()
 add_subdirectory(src/backends/common)
 add_subdirectory(src/backends/gpu)

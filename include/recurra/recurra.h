@@ -81,8 +81,9 @@ typedef struct recurra_config {
   double cell_clip; /* the bound on the cell state; 0 for none; LSTM only */
   int32_t device;   /* a recurra_device */
   int32_t device_index;
-  int64_t threads;     /* on a CPU; 0 means 1 */
-  const char* backend; /* a GPU strategy, a CPU instruction set or "cudnn"; null means "auto" */
+  int64_t threads;         /* on a CPU; 0 means 1 */
+  const char* backend;     /* a GPU strategy, a CPU instruction set or "cudnn"; null means "auto" */
+  int64_t multiprocessors; /* on a GPU, those that serve the calls' streams, as in a green context; 0 means all */
 } recurra_config;
 
 /* A configuration, made ready for every batch with the layout, T, B and R of the one given. Making a plan may compile
@@ -175,6 +176,59 @@ typedef struct recurra_model recurra_model;
  * recurra_model_run. */
 RECURRA_API recurra_status recurra_model_create(const recurra_config* config, const recurra_weights* weights,
                                                 size_t weight_count, recurra_model** model);
+
+enum recurra_precision {
+  RECURRA_PRECISION_FLOAT32 = 0,
+  RECURRA_PRECISION_FLOAT16 = 1,  /* rounds only the weights */
+  RECURRA_PRECISION_BFLOAT16 = 2, /* may round what they multiply too, as may the next */
+  RECURRA_PRECISION_INT8 = 3
+};
+
+/* The same, from the same float32 weights, but the model keeps its matrices in a recurra_precision. Its inputs, outputs
+ * and states are still float32. */
+RECURRA_API recurra_status recurra_model_create_quantized(const recurra_config* config, const recurra_weights* weights,
+                                                          size_t weight_count, int32_t precision,
+                                                          recurra_model** model);
+
+enum recurra_activation_kind {
+  RECURRA_ACTIVATION_SIGMOID = 0,
+  RECURRA_ACTIVATION_TANH = 1,
+  RECURRA_ACTIVATION_RELU = 2,
+  RECURRA_ACTIVATION_AFFINE = 3,           /* alpha * x + beta */
+  RECURRA_ACTIVATION_LEAKY_RELU = 4,       /* alpha * x below 0 */
+  RECURRA_ACTIVATION_THRESHOLDED_RELU = 5, /* x above alpha, and otherwise 0 */
+  RECURRA_ACTIVATION_SCALED_TANH = 6,      /* alpha * tanh(beta * x) */
+  RECURRA_ACTIVATION_HARD_SIGMOID = 7,     /* alpha * x + beta, within 0 to 1 */
+  RECURRA_ACTIVATION_ELU = 8,              /* alpha * (exp(x) - 1) below 0 */
+  RECURRA_ACTIVATION_SOFTSIGN = 9,
+  RECURRA_ACTIVATION_SOFTPLUS = 10
+};
+
+/* Alpha and beta have no defaults. */
+typedef struct recurra_activation {
+  int32_t kind; /* a recurra_activation_kind */
+  float alpha;
+  float beta;
+} recurra_activation;
+
+/* What ONNX's nodes have beyond PyTorch's cells. Zeros mean none of it. */
+typedef struct recurra_onnx_options {
+  size_t struct_size;
+  double clip;          /* the bound on what enters each gate's activation, or 0 for none */
+  int32_t reset_before; /* a GRU resets h before its product, as with linear_before_reset = 0 */
+  int32_t input_forget; /* an LSTM's forget gate is one less its input gate */
+  /* For each direction in turn: those of the gates, the candidate and an LSTM's output. An RNN has one. */
+  const recurra_activation* activations;
+  size_t activation_count;
+  /* For each of an LSTM's weights, [3, H]: of the input, forget and output gates. */
+  const float* const* peepholes;
+  size_t peephole_count;
+} recurra_onnx_options;
+
+/* The same, with ONNX's options. Weights keep PyTorch's order of gates. */
+RECURRA_API recurra_status recurra_model_create_onnx(const recurra_config* config, const recurra_weights* weights,
+                                                     size_t weight_count, int32_t precision,
+                                                     const recurra_onnx_options* options, recurra_model** model);
 RECURRA_API void recurra_model_destroy(recurra_model* model);
 
 /* Runs whole sequences, and allocates its own workspace. Tensors are as in recurra_inputs and recurra_outputs; each of
@@ -193,6 +247,12 @@ RECURRA_API void recurra_stream_destroy(recurra_stream* stream);
 
 /* x is [B, I], and y is [B, P]. */
 RECURRA_API recurra_status recurra_stream_step(recurra_stream* stream, const float* x, float* y);
+
+/* Any number of steps, zero included, with the same results as single ones. x is [T, B, I], and y is [T, B, P]. */
+RECURRA_API recurra_status recurra_stream_run(recurra_stream* stream, int64_t steps, const float* x, float* y);
+
+/* Takes the `count` sequences with these indices back to zeros, and leaves the others as they are. */
+RECURRA_API recurra_status recurra_stream_reset(recurra_stream* stream, const int64_t* sequences, size_t count);
 
 /* h is [L, B, P], and an LSTM's c is [L, B, H]. A null one is not copied out, and is copied in as zeros. */
 RECURRA_API recurra_status recurra_stream_get_state(const recurra_stream* stream, float* h, float* c);

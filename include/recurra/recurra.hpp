@@ -108,9 +108,13 @@ class Stream {
       : handle_(detail::own(recurra_stream_create, recurra_stream_destroy, model, sequences)) {}
 
   void step(const float* x, float* y) { detail::check(recurra_stream_step(get(), x, y)); }
+  void run(int64_t steps, const float* x, float* y) { detail::check(recurra_stream_run(get(), steps, x, y)); }
   void get_state(float* h, float* c = nullptr) const { detail::check(recurra_stream_get_state(get(), h, c)); }
   void set_state(const float* h, const float* c = nullptr) { detail::check(recurra_stream_set_state(get(), h, c)); }
   void reset() { set_state(nullptr); }
+  void reset(std::span<const int64_t> sequences) {
+    detail::check(recurra_stream_reset(get(), sequences.data(), sequences.size()));
+  }
 
   [[nodiscard]] recurra_stream* get() const noexcept { return handle_.get(); }
 
@@ -122,6 +126,13 @@ class Model {
  public:
   Model(const recurra_config& config, std::span<const recurra_weights> weights)
       : handle_(detail::own(recurra_model_create, recurra_model_destroy, &config, weights.data(), weights.size())) {}
+  Model(const recurra_config& config, std::span<const recurra_weights> weights, recurra_precision precision,
+        const recurra_onnx_options& options)
+      : handle_(detail::own(recurra_model_create_onnx, recurra_model_destroy, &config, weights.data(), weights.size(),
+                            precision, &options)) {}
+  Model(const recurra_config& config, std::span<const recurra_weights> weights, recurra_precision precision)
+      : handle_(detail::own(recurra_model_create_quantized, recurra_model_destroy, &config, weights.data(),
+                            weights.size(), precision)) {}
 
   void run(const Batch& batch, const float* x, const float* h0, const float* c0, float* y, float* hn = nullptr,
            float* cn = nullptr) const {

@@ -43,6 +43,8 @@ std::vector<Group> group_weights(const Problem& problem, const Addresses& flat) 
   return groups;
 }
 
+void bind_cell(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_xla(nb::module_& module);
 
 }  // namespace recurra

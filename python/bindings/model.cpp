@@ -2,6 +2,8 @@
 #include "stack/model.hpp"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
@@ -26,14 +28,46 @@ Index c_size(const Problem& problem, Index batch) {
   return problem.layers * problem.directions() * batch * problem.hidden;
 }
 
-void construct(Model* model, const Problem& problem, const Addresses& weights, double gate_clip, bool reset_before,
-               const Addresses& peepholes) {
+// A precision, and the addresses of the scales and the zero points.
+using CodingAt = std::tuple<Precision, Address, Address>;
+
+// `matrices` are in the order of the weights, less the biases.
+void construct(Model* model, const Problem& problem, const Addresses& weights, const std::vector<CodingAt>& matrices,
+               double gate_clip, bool reset_before, const Addresses& peepholes, bool coupled,
+               const std::vector<std::tuple<int, double, double>>& activations) {
   std::vector<const void*> pointers;
   for (const Address address : peepholes) {
     pointers.push_back(pointer(address));
   }
-  new (model) Model(problem, group_weights<Weights>(problem, weights),
-                    {.gate_clip = gate_clip, .peepholes = !peepholes.empty(), .reset_before = reset_before}, pointers);
+  const std::vector<Weights> groups = group_weights<Weights>(problem, weights);
+  std::vector<WeightsOf<Coding>> codings;
+  std::size_t used = 0;
+  const auto next = [&] {
+    const auto [precision, scales, zero_points] = matrices.at(used++);
+    return Coding{precision, pointer<float>(scales), pointer<std::int8_t>(zero_points)};
+  };
+  while (codings.size() < groups.size()) {
+    codings.push_back({.input = next(), .recurrent = next(), .projection = problem.projection > 0 ? next() : Coding{}});
+  }
+  Variant variant = {
+      .gate_clip = gate_clip, .peepholes = !peepholes.empty(), .reset_before = reset_before, .coupled = coupled};
+  for (const auto& [kind, alpha, beta] : activations) {
+    variant.activations.push_back({static_cast<Activation::Kind>(kind), alpha, beta});
+  }
+  new (model) Model(problem, {groups, codings, variant, pointers});
+}
+
+template <class T>
+nb::bytes bytes_of(const std::vector<T>& values) {
+  return nb::bytes(values.data(), values.size() * sizeof(T));
+}
+
+auto quantize(const nb::ndarray<const float, nb::ndim<2>, nb::c_contig, nb::device::cpu>& matrix, Precision precision) {
+  const cpu::QuantizedMatrix result = [&] {
+    const nb::gil_scoped_release released;
+    return cpu::quantize(matrix.data(), matrix.shape_ptr()[0], matrix.shape_ptr()[1], precision);
+  }();
+  return std::tuple(bytes_of(result.elements), bytes_of(result.scales), bytes_of(result.zero_points));
 }
 
 void run(const Model& model, const Batch& batch, int threads, const Read& x, const Read& h0, const Read& c0,
@@ -50,9 +84,10 @@ void run(const Model& model, const Batch& batch, int threads, const Read& x, con
             threads);
 }
 
-void step(Stream& stream, const Read& x, const Written& y) {
+void run_stream(Stream& stream, Index steps, const Read& x, const Written& y) {
   const Problem& problem = stream.problem();
-  stream.step(data_of(x, problem.batch * problem.input), data_of(y, problem.batch * problem.output_width()));
+  const Index rows = steps * problem.batch;
+  stream.run(steps, data_of(x, rows * problem.input), data_of(y, rows * problem.output_width()));
 }
 
 void get_state(const Stream& stream, const Written& h, const Written& c) {
@@ -70,12 +105,21 @@ void set_state(Stream& stream, const Read& h, const Read& c) {
 void bind_model(nb::module_& module) {
   const auto array = nb::arg().noconvert();
   const auto optional = nb::arg().noconvert().none();
+  nb::enum_<Precision>(module, "Precision")
+      .value("float32", Precision::float32)
+      .value("float16", Precision::float16)
+      .value("bfloat16", Precision::bfloat16)
+      .value("int8", Precision::int8);
+  module.def("quantize", quantize, array, nb::arg());
+  module.def("first_input_precision", cpu::first_input_precision);
+  module.def("extensions", cpu::extensions);
   nb::class_<Model>(module, "Model")
       .def("__init__", construct, WithoutGil())
       .def("run", run, nb::arg(), nb::arg(), array, optional, optional, array, array, optional, WithoutGil());
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<const Model&, Index>(), WithoutGil())
-      .def("step", step, array, array, WithoutGil())
+      .def("run", run_stream, nb::arg(), array, array, WithoutGil())
+      .def("reset", [](Stream& stream, const std::vector<Index>& sequences) { stream.reset(sequences); })
       .def("get_state", get_state, array, optional)
       .def("set_state", set_state, optional, optional);
 }

@@ -13,11 +13,12 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cudnn/cudnn.hpp"
-#include "backends/gpu/bare_exchange.hpp"
-#include "backends/gpu/disk_cache.hpp"
-#include "backends/gpu/runtime.hpp"
-#include "backends/gpu/vendors.hpp"
+#include "backends/gpu/jit/disk_cache.hpp"
+#include "backends/gpu/probes/bare_exchange.hpp"
+#include "backends/gpu/vendor/runtime.hpp"
+#include "backends/gpu/vendor/select.hpp"
 #include "bindings.hpp"
+#include "core/memory.hpp"
 #include "stack/plan.hpp"
 
 namespace nb = nanobind;
@@ -38,10 +39,26 @@ Inputs inputs_at(const Batch& batch, const std::vector<Weights>& weights, const 
           .dropout_key = pointer<std::uint64_t>(key)};
 }
 
+// A call on the CPU may leave its workspace to the engine.
+class CallPlace {
+ public:
+  CallPlace(const Plan& plan, Pass pass, Address stream, Address workspace)
+      : place_{pointer(stream), pointer(workspace)} {
+    if (workspace == 0 && plan.problem().device_kind == DeviceKind::cpu) {
+      place_.workspace = kept_.emplace(plan.workspace_bytes(pass)).data();
+    }
+  }
+  [[nodiscard]] const Place& get() const { return place_; }
+
+ private:
+  Place place_;
+  std::optional<KeptMemory> kept_;
+};
+
 void forward(const Plan& plan, const Batch& batch, Address stream, Address workspace, const Addresses& weights,
              const InputAddresses& inputs, Address y, Address hn, Address cn, Address cell_states, Address reserve) {
   const auto groups = group_weights<Weights>(plan.problem(), weights);
-  plan.forward({.stream = pointer(stream), .workspace = pointer(workspace)}, inputs_at(batch, groups, inputs),
+  plan.forward(CallPlace(plan, Pass::forward, stream, workspace).get(), inputs_at(batch, groups, inputs),
                {.y = pointer(y),
                 .hn = pointer(hn),
                 .cn = pointer(cn),
@@ -54,7 +71,7 @@ void backward(const Plan& plan, const Batch& batch, Address stream, Address work
               Address dcell_states, Address dx, Address dh0, Address dc0, const Addresses& dweights) {
   const auto groups = group_weights<Weights>(plan.problem(), weights);
   const auto gradient_groups = group_weights<WeightGradients>(plan.problem(), dweights);
-  plan.backward({.stream = pointer(stream), .workspace = pointer(workspace)}, inputs_at(batch, groups, inputs),
+  plan.backward(CallPlace(plan, Pass::backward, stream, workspace).get(), inputs_at(batch, groups, inputs),
                 {.y = pointer(y),
                  .reserve = pointer(reserve),
                  .dy = pointer(dy),
@@ -147,6 +164,7 @@ void bind_problem(nb::module_& module) {
       .def_rw("tf32", &Problem::tf32)
       .def_rw("device_kind", &Problem::device_kind)
       .def_rw("device_index", &Problem::device_index)
+      .def_rw("multiprocessors", &Problem::multiprocessors)
       .def_rw("threads", &Problem::threads)
       .def_rw("backend", &Problem::backend)
       .def_rw("bare", &Problem::bare);
@@ -188,6 +206,8 @@ void bind_plan(nb::module_& module) {
       .def("backward", backward, WithoutGil());
   module.def("backend_names", backend_names, WithoutGil());
   module.def("cudnn_algorithms", cudnn::algorithm_names);
+  module.def("share_of",
+             [](int device, Address stream) { return gpu::open_runtime(device).share_of(pointer(stream)); });
   module.def("prefer_runtime", gpu::prefer_runtime);
   module.def("peak_flops", cpu::peak_flops, WithoutGil());
   module.def("read_seconds", cpu::read_seconds, WithoutGil());
@@ -208,6 +228,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and copies
   recurra::bind_problem(module);
   recurra::bind_survey(module);
   recurra::bind_batch(module);
+  recurra::bind_cell(module);
   recurra::bind_plan(module);
   recurra::bind_model(module);
+  recurra::bind_xla(module);
 }

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 
-#include "backends/cpu/cpu.hpp"
+#include "core/limits.hpp"
 #include "stack/operands.hpp"
 
 namespace recurra {
@@ -29,33 +30,33 @@ void check_servable(const Problem& problem) {
 }
 
 void check_variant(const Problem& problem, const Variant& variant, std::span<const void* const> peepholes) {
-  if (std::isnan(variant.gate_clip) || variant.gate_clip <= 0) {
-    fail(ErrorKind::invalid_argument, "the gates' clip is ", variant.gate_clip, "; it must be above 0");
-  }
-  if ((variant.peepholes && problem.cell != CellKind::lstm) ||
-      (variant.reset_before && problem.cell != CellKind::gru)) {
-    fail(ErrorKind::invalid_argument, variant.peepholes ? "peepholes need an LSTM" : "resetting first needs a GRU",
-         ", but the cell is ", name_of(problem.cell));
-  }
-  if (!variant.plain() && std::isfinite(problem.cell_clip)) {
-    fail(ErrorKind::unsupported, "cell_clip cannot be combined with peepholes or a clip on the gates");
-  }
+  check(problem, variant);
   const Index needed = variant.peepholes ? problem.layers * problem.directions() : 0;
   if (std::ssize(peepholes) != needed) {
     fail(ErrorKind::invalid_argument, "there are ", peepholes.size(), " sets of peepholes; this model needs ", needed);
   }
 }
 
-Batch one_step_of(const Problem& problem, Index sequences) {
+Problem checked(const Problem& problem, const ModelWeights& given) {
+  Problem served = shaped(problem, Batch::dense(1, 1), problem.threads);
+  check_servable(served);
+  check_variant(served, given.variant, given.peepholes);
+  check(served, given.weights);
+  return served;
+}
+
+void check_streamable(const Problem& problem) {
   if (problem.direction != Direction::forward) {
     fail(ErrorKind::invalid_argument, "this model runs ",
          problem.direction == Direction::both ? "in both directions" : "in reverse",
          ", so it needs steps that a stream has yet to see; run it on whole sequences");
   }
-  return Batch::dense(1, sequences);
 }
 
-void copy_in(const float* from, std::vector<float>& to) {
+// A stream takes steps together until they have this many rows, which share one read of the input weights.
+constexpr Index kStreamRows = 16;
+
+void copy_in(const float* from, std::span<float> to) {
   if (from == nullptr) {
     std::ranges::fill(to, 0.0F);
   } else {
@@ -71,51 +72,90 @@ struct Model::Parts {
   std::vector<Weights> no_weights;  // what calls pass in their place
 };
 
-Model::Model(const Problem& problem, std::span<const Weights> weights, const Variant& variant,
-             std::span<const void* const> peepholes) {
-  const Problem checked = shaped(problem, Batch::dense(1, 1), problem.threads);
-  check_servable(checked);
-  check_variant(checked, variant, peepholes);
-  check(checked, weights);
+Model::Model(const Problem& problem, const ModelWeights& given) {
+  const Problem served = checked(problem, given);
   parts_ = std::make_shared<Parts>(
-      Parts{checked, cpu::pack_weights(checked, weights, variant, peepholes), std::vector<Weights>(weights.size())});
+      Parts{served, cpu::pack_weights(served, given), std::vector<Weights>(given.weights.size())});
+}
+
+Model Model::quantized(const Problem& problem, const ModelWeights& given, Precision precision) {
+  checked(problem, given);
+  std::deque<cpu::QuantizedMatrix> matrices;
+  const auto replace = [&](const void*& matrix, Index rows, Index depth, Precision chosen) {
+    matrices.push_back(cpu::quantize(static_cast<const float*>(matrix), rows, depth, chosen));
+    matrix = matrices.back().elements.data();
+    return matrices.back().coding();
+  };
+  std::vector<Weights> weights(given.weights.begin(), given.weights.end());
+  std::vector<WeightsOf<Coding>> codings(weights.size());
+  const Index rows = counts_of(problem.cell).gates * problem.hidden;
+  for (Index i = 0; i < std::ssize(weights); ++i) {
+    const Index layer = i / problem.directions();
+    codings[i].input =
+        replace(weights[i].input, rows, problem.input_width(layer),
+                layer == 0 ? cpu::first_input_precision(precision, problem.input, problem.hidden) : precision);
+    codings[i].recurrent = replace(weights[i].recurrent, rows, problem.state_width(), precision);
+    codings[i].projection = replace(weights[i].projection, problem.projection, problem.hidden, precision);
+  }
+  return {problem, {weights, codings, given.variant, given.peepholes}};
 }
 
 const Problem& Model::problem() const { return parts_->problem; }
 
-Plan Model::plan(const Batch& batch, int threads) const {
+std::unique_ptr<Plan> Model::plan(const Batch& batch, int threads) const {
   const Problem call = shaped(problem(), batch, threads);
-  return {call, parts_->packed->backend(call)};
+  return std::make_unique<Plan>(call, parts_->packed->backend(call));
 }
 
 void Model::run(Inputs inputs, const Outputs& outputs, int threads) const {
-  const Plan call = plan(*inputs.batch, threads);
-  const Memory workspace(call.workspace_bytes(Pass::forward));
+  const auto call = plan(*inputs.batch, threads);
+  const KeptMemory workspace(call->workspace_bytes(Pass::forward));
   inputs.weights = parts_->no_weights;
-  call.forward({.workspace = workspace.data()}, inputs, outputs);
+  call->forward({.workspace = workspace.data()}, inputs, outputs);
 }
 
-Stream::Stream(Model model, Index sequences)
-    : model_(std::move(model)),
-      batch_(one_step_of(model_.problem(), sequences)),
-      plan_(model_.plan(batch_, 1)),
-      workspace_(plan_.workspace_bytes(Pass::forward)) {
-  // Touched now, so that the first step takes no page fault.
-  std::memset(workspace_.data(), 0, plan_.workspace_bytes(Pass::forward));
+Stream::Stream(Model model, Index sequences) : model_(std::move(model)) {
+  check_streamable(model_.problem());
+  Index workspace = 0;
+  for (Index steps = 1; steps == 1 || (sequences > 0 && steps / 2 * sequences < kStreamRows); steps *= 2) {
+    const Batch batch = Batch::dense(steps, sequences);
+    lengths_.push_back({batch, model_.plan(batch, 1)});
+    workspace = std::max(workspace, lengths_.back().plan->workspace_bytes(Pass::forward));
+  }
+  const auto h = static_cast<std::size_t>(problem().layers * sequences * problem().state_width());
+  const auto c =
+      static_cast<std::size_t>(problem().cell == CellKind::lstm ? problem().layers * sequences * problem().hidden : 0);
+  const Index bytes = workspace + static_cast<Index>(states_.size() * (h + c) * sizeof(float));
+  try {
+    memory_.emplace(bytes);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::out_of_memory, "a stream of ", sequences, " sequences needs ", divide_up(bytes, 1 << 20),
+         " MiB, which is more memory than there is; use a smaller batch");
+  }
+  // The workspace too, so that the first step takes no page fault.
+  std::memset(memory_->data(), 0, bytes);
+  auto* next = static_cast<float*>(advance(memory_->data(), workspace));
   for (State& state : states_) {
-    state.h.resize(problem().layers * sequences * problem().state_width());
-    state.c.resize(problem().cell == CellKind::lstm ? problem().layers * sequences * problem().hidden : 0);
+    state = {{next, h}, {c > 0 ? next + h : nullptr, c}};
+    next += h + c;
   }
 }
 
-void Stream::step(const float* x, float* y) {
-  const State& before = states_[current_];
-  State& after = states_[1 - current_];
-  plan_.forward(
-      {.workspace = workspace_.data()},
-      {.batch = &batch_, .weights = model_.parts_->no_weights, .x = x, .h0 = before.h.data(), .c0 = before.c.data()},
-      {.y = y, .hn = after.h.data(), .cn = after.c.data()});
-  current_ = 1 - current_;
+void Stream::run(Index steps, const float* x, float* y) {
+  check_range("the number of steps", steps, 0, kMaxRows);
+  for (auto length = lengths_.rbegin(); length != lengths_.rend(); ++length) {
+    for (const auto& [batch, plan] = *length; steps >= batch.steps(); steps -= batch.steps()) {
+      const State& before = states_[current_];
+      const State& after = states_[1 - current_];
+      plan->forward(
+          {.workspace = memory_->data()},
+          {.batch = &batch, .weights = model_.parts_->no_weights, .x = x, .h0 = before.h.data(), .c0 = before.c.data()},
+          {.y = y, .hn = after.h.data(), .cn = after.c.data()});
+      current_ = 1 - current_;
+      x += batch.rows() * problem().input;
+      y += batch.rows() * problem().output_width();
+    }
+  }
 }
 
 void Stream::get_state(float* h, float* c) const {
@@ -132,6 +172,24 @@ void Stream::set_state(const float* h, const float* c) {
   check_cell_state(c);
   copy_in(h, states_[current_].h);
   copy_in(c, states_[current_].c);
+}
+
+void Stream::reset(std::span<const Index> sequences) {
+  const Index size = problem().batch;
+  for (const Index sequence : sequences) {
+    if (sequence < 0 || sequence >= size) {
+      fail(ErrorKind::invalid_argument, "there is no sequence ", sequence, "; this stream has ", size,
+           ", numbered from 0");
+    }
+  }
+  for (const Index sequence : sequences) {
+    for (const std::span<float> state : {states_[current_].h, states_[current_].c}) {
+      const Index width = std::ssize(state) / (problem().layers * size);
+      for (Index layer = 0; layer < problem().layers; ++layer) {
+        std::ranges::fill(state.subspan((layer * size + sequence) * width, width), 0.0F);
+      }
+    }
+  }
 }
 
 void Stream::check_cell_state(const float* c) const {

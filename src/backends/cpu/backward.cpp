@@ -7,9 +7,9 @@ namespace recurra::cpu {
 template <class Real>
 struct Backward<Real>::DirectionWeights {
   DirectionWeights(Region& region, const Layer<Real>& layer)
-      : input(region, layer, layer.cell.gates * layer.hidden, layer.input),
-        recurrent(region, layer, layer.cell.gates * layer.hidden, layer.state),
-        projection(region, layer, layer.problem.projection, layer.projects() ? layer.hidden : 0) {}
+      : input(region, layer, layer.by_input, layer.cell.gates * layer.hidden, layer.input),
+        recurrent(region, layer, layer.by_state, layer.cell.gates * layer.hidden, layer.state),
+        projection(region, layer, layer.by_projection, layer.problem.projection, layer.projects() ? layer.hidden : 0) {}
 
   BackwardWeights<Real> input, recurrent, projection;
 };
@@ -28,9 +28,10 @@ struct Backward<Real>::JobBuffers {
         dh(region.rows<Real>(layer.group, layer.state)),
         dc(region.rows<Real>(layer.group, layer.hidden)),
         d_unprojected(region.rows<Real>(layer.projects() ? layer.group : 0, layer.hidden)),
-        weights{{{region, layer, layer.input, layer.cell.gates * layer.hidden},
-                 {region, layer, layer.state, layer.cell.gates * layer.hidden},
-                 {region, layer, layer.projects() ? layer.hidden : 0, layer.problem.projection}}} {}
+        weights{{{region, layer, layer.by_input, layer.input, layer.cell.gates * layer.hidden},
+                 {region, layer, layer.by_state, layer.state, layer.cell.gates * layer.hidden},
+                 {region, layer, layer.by_projection, layer.projects() ? layer.hidden : 0, layer.problem.projection}}} {
+  }
 
   void aim(const WeightGradients& results) {
     weights[kInput].aim(results.input, results.input_bias);
@@ -55,6 +56,7 @@ class Backward<Real>::Member {
         units_(job.share(layer_.hidden, layer_.kernels.lanes)),
         columns_(job.share(layer_.state, layer_.kernels.lanes)),
         features_(job.share(layer_.input, layer_.kernels.lanes)),
+        given_(inputs.weights[job.direction]),
         weights_(pass.weights_.at(scratch, job.direction)),
         buffers_(pass.buffers_.at(scratch, job.index)),
         bench_(pass.workbench(scratch, job)),
@@ -160,7 +162,9 @@ class Backward<Real>::Member {
       std::copy_n(buffers_.dh[i] + columns_.first, columns_.size(), d_projected[i] + columns_.first);
     }
     job_.meet();
-    weights_.projection.multiply({d_projected, step.alive, {}, buffers_.d_unprojected.from(0, units_.first)}, units_);
+    const Rows<const Real> left = weights_.projection.prepared(d_projected, step.alive, bench_.prepared);
+    weights_.projection.multiply(given_.projection,
+                                 {left, step.alive, {}, buffers_.d_unprojected.from(0, units_.first)}, units_);
   }
 
   void run_cells(const Walk& walk, const Walk::Step& step) const {
@@ -177,8 +181,10 @@ class Backward<Real>::Member {
 
   void pass_back(const Group& group, const Walk::Step& step) const {
     const Rows<Real> dh = buffers_.dh.from(0, columns_.first);
-    weights_.recurrent.multiply(
-        {buffers_.d_recurrent.from(step.slot, 0), step.alive, layer_.projects() ? Rows<Real>{} : dh, dh}, columns_);
+    const Rows<const Real> left =
+        weights_.recurrent.prepared(buffers_.d_recurrent.from(step.slot, 0), step.alive, bench_.prepared);
+    weights_.recurrent.multiply(given_.recurrent, {left, step.alive, layer_.projects() ? Rows<Real>{} : dh, dh},
+                                columns_);
     for (Index i = 0; i < step.alive; ++i) {
       if (group.starts_afresh(i, step.time)) {
         clear(buffers_.dh[i], columns_);
@@ -199,9 +205,10 @@ class Backward<Real>::Member {
     if (!dx_.present()) {
       return;
     }
+    const Rows<const Real> left = weights_.input.prepared(buffers_.d_input, walk.slots(), bench_.prepared);
     features_.for_each_piece(bench_.width, [&](Range features) {
-      Range{0, walk.slots()}.for_each_piece(bench_.kRows, [&](Range slots) {
-        weights_.input.multiply({buffers_.d_input.from(slots.first, 0), slots.size(), {}, bench_.tile}, features);
+      Range{0, walk.slots()}.for_each_piece(bench_.rows, [&](Range slots) {
+        weights_.input.multiply(given_.input, {left.from(slots.first, 0), slots.size(), {}, bench_.tile}, features);
         for (Index i = 0; i < slots.size(); ++i) {
           dx_.store_from_start(walk.rows()[slots.first + i], features, bench_.tile[i]);
         }
@@ -212,6 +219,7 @@ class Backward<Real>::Member {
   const Layer<Real>& layer_;
   Job job_;
   Range units_, columns_, features_;
+  Weights given_;
   DirectionWeights weights_;
   JobBuffers buffers_;
   Workbench<Real> bench_;

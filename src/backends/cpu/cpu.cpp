@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "backends/cpu/backward.hpp"
+#include "backends/cpu/choice.hpp"
 #include "backends/cpu/dropout.hpp"
 #include "backends/cpu/forward.hpp"
-#include "backends/cpu/processor.hpp"
 #include "core/memory.hpp"
 
 namespace recurra::cpu {
@@ -21,11 +21,21 @@ std::string describe(const Split& split) {
 }
 
 template <class Real>
+std::string describe(const Layer<Real>& layer) {
+  if (layer.by_input.in_place && layer.by_state.in_place) {
+    return "weights read in place, as the call is short";
+  }
+  const bool paired = layer.by_input.group > 1 || layer.by_state.group > 1;
+  return text("packed ", layer.by_input.in_place ? "recurrent " : (layer.by_state.in_place ? "input " : ""), "weights",
+              paired ? ", multiplied in bfloat16" : "");
+}
+
+template <class Real>
 class CpuStage final : public Stage {
  public:
   CpuStage(const Problem& problem, Index layer, const char* name, const Kernels<Real>& kernels,
-           std::optional<Prepacked> prepacked)
-      : name_(name), forward_(problem, layer, kernels, prepacked) {
+           std::optional<Prepacked<Real>> prepacked)
+      : name_(name), index_(layer), forward_(problem, layer, kernels, prepacked) {
     if (problem.training) {
       backward_.emplace(problem, layer, kernels);
     }
@@ -42,10 +52,8 @@ class CpuStage final : public Stage {
 
   [[nodiscard]] Explanation explain(Pass pass) const override {
     const Layer<Real>& layer = pass == Pass::forward ? forward_.layer() : backward_.value().layer();
-    const bool in_place = pass == Pass::forward && layer.reads_weights_in_place();
-    return {name_, text(in_place ? "weights read in place, as the call is short" : "packed weights",
-                        layer.split.solo ? ", half of the recurrent ones read at each step" : "", "; chunks of ",
-                        layer.chunk, " rows; ", describe(layer.split))};
+    return {name_, text(describe(layer), layer.split.solo ? ", half of the recurrent ones read at each step" : "",
+                        "; chunks of ", layer.chunk, " rows; ", describe(layer.split))};
   }
 
   void forward(const Call& call, const Inputs& inputs, const Outputs& outputs) const override {
@@ -53,11 +61,19 @@ class CpuStage final : public Stage {
     forward_.run(call, inputs, outputs);
   }
   void backward(const Call& call, const Inputs& inputs, const Gradients& gradients) const override {
+    const WeightsOf<Index> sizes = weight_sizes(forward_.layer().problem, index_);
+    for (const WeightGradients& results : gradients.weights) {
+      const auto advise = [&](const char* /*name*/, void* memory, Index elements) {
+        advise_huge_pages(memory, memory == nullptr ? 0 : elements * forward_.layer().kernels.stored.bytes);
+      };
+      for_each_weight(advise, results, sizes);
+    }
     backward_.value().run(call, inputs, gradients);
   }
 
  private:
   const char* name_;
+  Index index_;
   Forward<Real> forward_;
   std::optional<Backward<Real>> backward_;
 };
@@ -65,7 +81,8 @@ class CpuStage final : public Stage {
 template <class Real>
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Problem problem, const char* name, const Kernels<Real>& kernels, std::vector<Prepacked> prepacked = {})
+  CpuBackend(Problem problem, const char* name, const Kernels<Real>& kernels,
+             std::vector<Prepacked<Real>> prepacked = {})
       : problem_(std::move(problem)), name_(name), kernels_(kernels), prepacked_(std::move(prepacked)) {
     if (!problem_.oversubscribe) {
       problem_.threads = usable_threads(problem_.threads);
@@ -98,82 +115,70 @@ class CpuBackend final : public Backend {
   Problem problem_;
   const char* name_;
   Kernels<Real> kernels_;
-  std::vector<Prepacked> prepacked_;  // by layer, or none
+  std::vector<Prepacked<Real>> prepacked_;  // by layer, or none
 };
-
-const InstructionSet& find_instruction_set(const std::string& name) {
-  std::string names = "auto";
-  for (const InstructionSet* set : supported_instruction_sets()) {
-    if (name == "auto" || name == set->name) {
-      return *set;
-    }
-    names += text(", ", set->name);
-  }
-  fail(ErrorKind::unsupported, "the back end \"", name, "\" cannot run on this CPU; choose one of ", names);
-}
-
-Kernels<float> kernels_of(const InstructionSet& set, CellKind cell, const Variant& variant) {
-  Kernels<float> kernels = set.single_precision(cell, DataType::float32);
-  if (!variant.plain()) {
-    const VariantKernels<float> cells = set.variant(cell, variant.reset_before);
-    kernels.forward = cells.forward;
-    kernels.candidate = cells.candidate;
-  }
-  return kernels;
-}
 
 class CpuPackedWeights final : public PackedWeights {
  public:
-  CpuPackedWeights(const Problem& problem, std::span<const Weights> weights, const Variant& variant,
-                   std::span<const void* const> peepholes)
-      : set_(find_instruction_set(problem.backend)), kernels_(kernels_of(set_, problem.cell, variant)) {
+  CpuPackedWeights(const Problem& problem, const ModelWeights& given)
+      : choice_(problem.backend), kernels_(choice_.set().single_precision(problem.cell, DataType::float32)) {
+    const VariantCells* variant =
+        given.variant.plain() ? nullptr : &variant_.emplace(problem, given.variant, choice_.set());
+    const auto codings = [&](Index index) {
+      return given.codings.empty() ? WeightsOf<Coding>{} : given.codings[index];
+    };
     Arena arena;
     std::vector<Index> offsets;
     for (Index layer = 0; layer < problem.layers; ++layer) {
-      offsets.push_back(arena.take(Forward(problem, layer, kernels_, Prepacked{nullptr, variant}).weights_bytes()));
+      const WeightsOf<Coding> coded = codings(layer * problem.directions());
+      layers_.push_back(
+          {nullptr, variant, multiplier(coded.input), multiplier(coded.recurrent), multiplier(coded.projection)});
+      offsets.push_back(arena.take(Forward<float>(problem, layer, kernels_, layers_.back()).weights_bytes()));
     }
     void* const memory = memory_.emplace(arena.size()).data();
     for (Index layer = 0, index = 0; layer < problem.layers; ++layer) {
-      layers_.push_back({advance(memory, offsets[layer]), variant});
-      const Forward forward(problem, layer, kernels_, layers_.back());
+      layers_[layer].memory = advance(memory, offsets[layer]);
+      const Forward<float> forward(problem, layer, kernels_, layers_[layer]);
       for (int direction = 0; direction < problem.directions(); ++direction, ++index) {
-        forward.prepack(direction, weights[index], variant.peepholes ? peepholes[index] : nullptr);
+        forward.prepack(direction, given.weights[index], codings(index),
+                        given.variant.peepholes ? given.peepholes[index] : nullptr);
       }
     }
   }
 
   [[nodiscard]] std::unique_ptr<Backend> backend(const Problem& problem) const override {
-    return std::make_unique<CpuBackend<float>>(problem, set_.name, kernels_, layers_);
+    return std::make_unique<CpuBackend<float>>(problem, choice_.set().name, kernels_, layers_);
   }
 
  private:
-  const InstructionSet& set_;
+  [[nodiscard]] Multiplier<float> multiplier(const Coding& coding) const {
+    return coding.precision == Precision::float32 ? kernels_.plain : choice_.multiplier(coding.precision);
+  }
+
+  Choice choice_;
   Kernels<float> kernels_;
+  std::optional<VariantCells> variant_;
   std::optional<Memory> memory_;
-  std::vector<Prepacked> layers_;
+  std::vector<Prepacked<float>> layers_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Problem& problem) {
-  const InstructionSet& set = find_instruction_set(problem.backend);
+  const Choice choice(problem.backend);
+  const InstructionSet& set = choice.set();
   if (problem.type == DataType::float64) {
     return std::make_unique<CpuBackend<double>>(problem, set.name, set.double_precision(problem.cell, problem.type));
   }
-  return std::make_unique<CpuBackend<float>>(problem, set.name, set.single_precision(problem.cell, problem.type));
-}
-
-std::unique_ptr<PackedWeights> pack_weights(const Problem& problem, std::span<const Weights> weights,
-                                            const Variant& variant, std::span<const void* const> peepholes) {
-  return std::make_unique<CpuPackedWeights>(problem, weights, variant, peepholes);
-}
-
-std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names;
-  for (const InstructionSet* set : supported_instruction_sets()) {
-    names.emplace_back(set->name);
+  Kernels<float> kernels = set.single_precision(problem.cell, problem.type);
+  if (problem.type == DataType::bfloat16 && choice.multiplier(Precision::bfloat16).pack != nullptr) {
+    kernels.paired = choice.multiplier(Precision::bfloat16);
   }
-  return names;
+  return std::make_unique<CpuBackend<float>>(problem, set.name, kernels);
+}
+
+std::unique_ptr<PackedWeights> pack_weights(const Problem& problem, const ModelWeights& given) {
+  return std::make_unique<CpuPackedWeights>(problem, given);
 }
 
 }  // namespace recurra::cpu

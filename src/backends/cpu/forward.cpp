@@ -4,8 +4,11 @@ namespace recurra::cpu {
 namespace {
 
 // Columns of recurrent terms that go through the cell while they are still in the first-level cache. Every gate count
-// and every tile width but one divides it.
-constexpr Index kStrip = 24;
+// and every tile width but one divides it. The fastest products take more, to repay the setting up of their tiles.
+template <class Real>
+Index strip_width(const Layer<Real>& layer) {
+  return layer.by_state.speed > 4 ? 48 : 24;
+}
 
 }  // namespace
 
@@ -13,16 +16,20 @@ template <class Real>
 struct Forward<Real>::JobBuffers {
   JobBuffers(Region& region, const Layer<Real>& layer)
       : x(region.rows<Real>(layer.chunk, layer.input)),
+        prepared_x(region.rows<Real>(layer.chunk, layer.prepared_size(layer.by_input, layer.input))),
         input_terms(region.rows<Real>(layer.chunk, layer.cell.gates * layer.padded(layer.hidden))),
-        strips(region.rows<Real>(layer.split.members * layer.group, kStrip * layer.kernels.lanes)),
+        strips(region.rows<Real>(layer.split.members * layer.group, strip_width(layer) * layer.kernels.lanes)),
+        prepared(region.rows<Real>(layer.split.members * layer.group,
+                                   std::max(layer.prepared_size(layer.by_state, layer.state),
+                                            layer.prepared_size(layer.by_projection, layer.hidden)))),
         h(region.rows<Real>(layer.group, layer.state)),
         next_h(region.rows<Real>(layer.group, layer.state)),
         c(region.rows<Real>(layer.group, layer.hidden)),
         unprojected(region.rows<Real>(layer.projects() ? layer.group : 0, layer.hidden)),
-        reset_h(region.rows<Real>(layer.variant.reset_before ? layer.group : 0, layer.hidden)) {}
+        reset_h(region.rows<Real>(layer.resets_first() ? layer.group : 0, layer.hidden)) {}
 
-  Rows<Real> x, input_terms;  // by slot
-  Rows<Real> strips;          // by member, then sequence
+  Rows<Real> x, prepared_x, input_terms;  // by slot
+  Rows<Real> strips, prepared;            // by member, then sequence
   Rows<Real> h, next_h, c, unprojected, reset_h;
 };
 
@@ -77,29 +84,45 @@ class Forward<Real>::Member {
   }
 
   void project_inputs(const Walk& walk) const {
-    for (auto [slot, end] = job_.share(walk.slots()); slot < end; ++slot) {
+    const Range slots = job_.share(walk.slots());
+    for (Index slot = slots.first; slot < slots.last; ++slot) {
       tensors_.x.load(walk.rows()[slot], {0, layer_.input}, buffers_.x[slot]);
     }
+    const Rows<const Real> x = weights_.input.prepared(buffers_.x.from(slots.first, 0), slots.size(),
+                                                       buffers_.prepared_x.from(slots.first, 0));
     job_.meet();
-    weights_.input.multiply(given_.input, buffers_.x, walk.slots(), units_, input_terms(0, units_));
+    weights_.input.multiply(given_.input, x.from(-slots.first, 0), walk.slots(), units_, input_terms(0, units_));
   }
 
   void run_cells(const Walk& walk, const Walk::Step& step) const {
-    if (layer_.variant.reset_before) {
-      sweep(walk, step, weights_.recurrent, buffers_.h, layer_.kernels.forward, buffers_.reset_h);
-      job_.meet();
-      sweep(walk, step, weights_.candidate, buffers_.reset_h, layer_.kernels.candidate, buffers_.next_h);
-    } else {
-      sweep(walk, step, weights_.recurrent, buffers_.h, layer_.kernels.forward,
-            layer_.projects() ? buffers_.unprojected : buffers_.next_h);
+    const Rows<Real> h = layer_.projects() ? buffers_.unprojected : buffers_.next_h;
+    if (layer_.variant == nullptr) {
+      const auto cell = layer_.by_state.prepare == nullptr ? layer_.kernels.forward : layer_.kernels.rough_forward;
+      return sweep(walk, step, weights_.recurrent, buffers_.h, cell, h);
+    }
+    const auto in_turn = [&](const auto& first, const auto& candidate) {
+      sweep(walk, step, weights_.recurrent, buffers_.h, first, layer_.resets_first() ? buffers_.reset_h : h);
+      if (layer_.resets_first()) {
+        job_.meet();
+        sweep(walk, step, weights_.candidate, buffers_.reset_h, candidate, h);
+      }
+    };
+    if constexpr (std::is_same_v<Real, float>) {  // as every Model is
+      if (const auto& cells = layer_.variant->by_direction[job_.direction]; cells.empty()) {
+        in_turn(layer_.variant->compiled.forward, layer_.variant->compiled.candidate);
+      } else {
+        in_turn(cells.front(), cells.back());
+      }
     }
   }
 
   // Takes the product of `left` and `weights` through `cell`, which writes `h`.
+  template <class Cell>
   void sweep(const Walk& walk, const Walk::Step& step, const ForwardWeights<Real>& weights, Rows<const Real> left,
-             CellKernel<Real> cell, Rows<Real> h) const {
-    const Rows<Real> strip = buffers_.strips.from(job_.member * layer_.group, 0);
-    const Index most = kStrip / layer_.cell.gates * layer_.kernels.lanes;
+             const Cell& cell, Rows<Real> h) const {
+    const Rows<Real> strip = own(buffers_.strips);
+    left = weights.prepared(left, step.alive, own(buffers_.prepared));
+    const Index most = strip_width(layer_) / layer_.cell.gates * layer_.kernels.lanes;
     const Index strips = divide_up(units_.size(), most);
     for (Index i = 0; i < strips; ++i) {
       // To and fro, so that a step starts with the weights that are still cached.
@@ -123,7 +146,9 @@ class Forward<Real>::Member {
       std::copy_n(buffers_.unprojected[i] + units_.first, units_.size(), kept + units_.first);
     }
     job_.meet();
-    weights_.projection.multiply(given_.projection, buffers_.unprojected, step.alive, columns_,
+    const Rows<const Real> left =
+        weights_.projection.prepared(buffers_.unprojected, step.alive, own(buffers_.prepared));
+    weights_.projection.multiply(given_.projection, left, step.alive, columns_,
                                  buffers_.next_h.from(0, columns_.first));
   }
 
@@ -150,6 +175,7 @@ class Forward<Real>::Member {
     clear(buffers_.c[i], units_);
   }
 
+  [[nodiscard]] Rows<Real> own(Rows<Real> by_member) const { return by_member.from(job_.member * layer_.group, 0); }
   [[nodiscard]] Rows<Real> input_terms(Index slot, Range units) const {
     return buffers_.input_terms.from(slot, units.first * layer_.cell.gates);
   }
@@ -165,7 +191,7 @@ class Forward<Real>::Member {
 
 template <class Real>
 Forward<Real>::Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels,
-                       std::optional<Prepacked> prepacked)
+                       std::optional<Prepacked<Real>> prepacked)
     : layer_(problem, layer, Pass::forward, kernels, prepacked),
       crews_(arena_, layer_.split, problem.threads),
       weight_sets_(prepacked || layer_.split.crews > 1 ? problem.directions() : 1),
@@ -186,7 +212,7 @@ void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& o
                      [&](const Group& group) { member.run(group); });
     };
     if (layer_.split.solo) {
-      serve(SoloMember<Real>(layer_, job, weights_of(call.scratch, job.direction),
+      serve(SoloMember<Real>(layer_, job, inputs.weights[job.direction], weights_of(call.scratch, job.direction),
                              solo_buffers_.at(call.scratch, job.index), {layer_, inputs, outputs, job.direction}));
     } else {
       serve(Member(*this, call.scratch, job, inputs, outputs));
@@ -206,18 +232,16 @@ void Forward<Real>::run(const Call& call, const Inputs& inputs, const Outputs& o
   }
 }
 
-template <class Real>
-void Forward<Real>::prepack(int direction, const Weights& given, const void* peepholes) const {
-  const LayerWeights<Real> packed = weights_of(nullptr, direction);
-  const Range units = {0, layer_.hidden};
-  packed.pack(given, units, {0, layer_.problem.projection});
-  if (layer_.variant.reset_before) {
-    const Index offset = 2 * layer_.hidden * layer_.kernels.stored.bytes;
-    packed.candidate.pack(advance(given.recurrent, offset * layer_.state), advance(given.recurrent_bias, offset),
-                          units);
-  }
-  for (int gate = 0; layer_.variant.peepholes && gate < 3; ++gate) {
-    layer_.matrix(peepholes, layer_.hidden).load(gate, units, packed.peepholes[gate]);
+template <>
+void Forward<float>::prepack(int direction, const Weights& given, const WeightsOf<Coding>& codings,
+                             const void* peepholes) const {
+  const LayerWeights<float> packed = weights_of(nullptr, direction);
+  packed.input.prepack(given.input, codings.input, given.input_bias);
+  packed.recurrent.prepack(given.recurrent, codings.recurrent, given.recurrent_bias);
+  packed.candidate.prepack(given.recurrent, codings.recurrent, given.recurrent_bias, 2 * layer_.hidden);
+  packed.projection.prepack(given.projection, codings.projection, nullptr);
+  for (int gate = 0; layer_.has_peepholes() && gate < 3; ++gate) {
+    layer_.matrix(peepholes, layer_.hidden).load(gate, {0, layer_.hidden}, packed.peepholes[gate]);
   }
 }
 

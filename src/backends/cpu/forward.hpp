@@ -8,7 +8,8 @@ namespace recurra::cpu {
 template <class Real>
 class Forward {
  public:
-  Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels, std::optional<Prepacked> prepacked = {});
+  Forward(const Problem& problem, Index layer, const Kernels<Real>& kernels,
+          std::optional<Prepacked<Real>> prepacked = {});
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
@@ -18,7 +19,7 @@ class Forward {
 
   // For a Model. Packed weights serve a batch of any shape, on any number of threads.
   [[nodiscard]] Index weights_bytes() const { return weights_arena_.size(); }
-  void prepack(int direction, const Weights& given, const void* peepholes) const;
+  void prepack(int direction, const Weights& given, const WeightsOf<Coding>& codings, const void* peepholes) const;
 
  private:
   struct JobBuffers;
@@ -34,5 +35,9 @@ class Forward {
   Several<JobBuffers, Layer<Real>> buffers_;
   Several<SoloBuffers<Real>, Layer<Real>> solo_buffers_;
 };
+
+template <>
+void Forward<float>::prepack(int direction, const Weights& given, const WeightsOf<Coding>& codings,
+                             const void* peepholes) const;
 
 }  // namespace recurra::cpu

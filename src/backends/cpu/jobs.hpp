@@ -31,7 +31,7 @@ struct Job {
   }
 };
 
-// Runs a split's jobs. Neither the jobs nor their results depend on how many threads OpenMP grants.
+// Runs a split's jobs. Neither the jobs nor their results depend on how many threads are granted.
 class Crews {
  public:
   Crews(Arena& arena, const Split& split, int threads)

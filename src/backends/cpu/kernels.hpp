@@ -1,5 +1,7 @@
 #pragma once
 
+#include "cell/program.hpp"
+#include "core/precision.hpp"
 #include "core/problem.hpp"
 
 // The inner loops, which alone are compiled once an instruction set. `Real` is the type of the arithmetic.
@@ -38,6 +40,59 @@ struct Product {
   Rows<Real> out;
 };
 
+template <class Real>
+using ProductKernel = void (*)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
+
+// The vectors that precede an int8 column's weights. The sum is that of the weights.
+struct ColumnHeader {
+  enum { scale, zero_point, sum, vectors };
+};
+constexpr Index kMaxIntegerDepth = 1 << 16;  // or a sum could overflow
+
+// One form of packed matrix, and the product with it. A lane holds `group` successive terms of the depth. If that is
+// more than one, columns are padded with zeros to whole squares of lanes, and left sides must be prepared.
+template <class Real>
+struct Multiplier {
+  Precision precision = Precision::float32;  // which stands for Real
+  Index group = 1;
+  double speed = 1;  // beside that of Real, roughly
+  void (*prepare)(Rows<const Real> from, Index rows, Index depth, Rows<Real> to) = nullptr;
+  ProductKernel<Real> multiply = nullptr;
+  // The same for one row. It may be faster, but rounds differently; for Real, in a way that depends on `count`.
+  ProductKernel<Real> multiply_row = nullptr;
+  // As a Format's, into columns of this form: two from the problem's tensors, and one from Real. Null if only a Model
+  // packs it.
+  void (*transpose)(const Block& from, Rows<Real> to) = nullptr;
+  void (*pack)(const Block& from, Rows<Real> columns) = nullptr;
+  void (*pack_native)(const Block& from, Rows<Real> columns) = nullptr;
+
+  // The sizes count Reals.
+  [[nodiscard]] Index words(Index depth, Index lanes) const {
+    return group == 1 ? depth : round_up(divide_up(depth, group), lanes);
+  }
+  [[nodiscard]] Index column_size(Index depth, Index lanes) const {
+    const Index header = precision == Precision::int8 ? ColumnHeader::vectors * lanes : 0;
+    return header + words(depth, lanes) * lanes * group * size_of(precision) / size_of(Precision::float32);
+  }
+  [[nodiscard]] Index prepared_size(Index depth, Index lanes) const {
+    return prepare == nullptr ? 0 : (precision == Precision::int8 ? lanes : 0) + words(depth, lanes);
+  }
+
+  // The left side as `multiply` takes it, which may be in `room`.
+  [[nodiscard]] Rows<const Real> prepared(Rows<const Real> left, Index rows, Index depth, Rows<Real> room) const {
+    if (prepare == nullptr) {
+      return left;
+    }
+    prepare(left, rows, depth, room);
+    return room;
+  }
+};
+
+// For matrices narrower than float32. One that is absent has no `multiply`.
+struct Multipliers {
+  Multiplier<float> float16{}, bfloat16{}, int8{};
+};
+
 // One step of `rows` sequences, for the hidden units from `first` to `last`.
 template <class Real>
 struct CellRange {
@@ -60,8 +115,8 @@ struct CellForward {
 template <class Real>
 using CellKernel = void (*)(const CellRange<Real>& range, const CellForward<Real>& operands);
 
-// For a cell of core/variant.hpp. When a GRU resets first, `forward` takes two gates' recurrent terms and writes the
-// reset h, and `candidate` takes the product of that.
+// For a Variant with the usual activations. When a GRU resets first, `forward` takes two gates' recurrent terms and
+// writes the reset h, and `candidate` takes the product of that.
 template <class Real>
 struct VariantKernels {
   CellKernel<Real> forward, candidate;
@@ -101,6 +156,26 @@ struct Format {
   void (*pack)(const Block& from, Rows<Real> columns);
   // Makes one vector of each output row from the transpose of up to a vector's worth of weight rows, where they lie.
   void (*multiply_in_place)(const Product<Real>& product, const Block& weights);
+  // The product with the weights themselves, where they lie.
+  void (*multiply_back_in_place)(const Product<Real>& product, const Block& weights);
+};
+
+// What an operation of a cell program works on. Rows may start at any address, and are written in whole vectors.
+template <class Real>
+struct Strip {
+  Rows<const Real> first, second, third;  // as many as it has operands
+  Rows<Real> out;
+  Index rows, width;
+};
+
+template <class Real>
+struct Operations {
+  using Kernel = void (*)(const Strip<Real>& strip);
+
+  math::Values<Kernel, cell::kOps>
+      by_op;  // for those on single units, `broadcast` and `sum`, whose width is its operand's
+  // Copies vectors that lie so many vectors `apart`.
+  void (*take_vectors)(const Strip<Real>& strip, Index apart);
 };
 
 template <class Real>
@@ -108,13 +183,14 @@ struct Kernels {
   Index lanes;
   Format<Real> stored;  // the problem's tensors
   Format<Real> native;  // Real itself
-  void (*multiply)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
-  // The same for one row. It is faster for a few columns, but an element's rounding depends on their number.
-  void (*multiply_row)(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth);
-  CellKernel<Real> forward, candidate;
+  Multiplier<Real> plain;
+  Multiplier<Real> paired;  // for a problem in bfloat16, if the processor multiplies in it
+  CellKernel<Real> forward;
+  CellKernel<Real> rough_forward;  // for products of rounded activations
   void (*solo)(const Recurrence<Real>& chunk);
   void (*backward)(const CellRange<Real>& range, const CellBackward<Real>& operands);
   void (*add_rows)(Rows<const Real> from, Index rows, Index width, double* totals);
+  const Operations<Real>* arithmetic;
 };
 
 struct InstructionSet {
@@ -122,10 +198,19 @@ struct InstructionSet {
   Kernels<float> (*single_precision)(CellKind cell, DataType type);
   Kernels<double> (*double_precision)(CellKind cell, DataType type);
   VariantKernels<float> (*variant)(CellKind cell, bool reset_before);
+  const Multipliers* multipliers;  // null for none
   // Runs `rounds` of multiply-adds that wait for nothing, and returns how many floating-point operations that was.
   double (*multiply_adds)(Index rounds);
   // Returns the sum of what it reads.
   float (*read)(const float* from, Index count);
+};
+
+// Instructions that some processors add to a set, for narrow numbers.
+struct Extension {
+  const char* name;
+  const InstructionSet* base;
+  bool (*usable)();
+  Multipliers multipliers;
 };
 
 // Each is defined only in builds for its processor family.
@@ -133,5 +218,12 @@ extern const InstructionSet kAvx512;
 extern const InstructionSet kAvx2;
 extern const InstructionSet kNeon;
 extern const InstructionSet kBaseline;
+extern const Multipliers kAvx512Narrow;
+extern const Multipliers kAvx2Narrow;
+extern const Extension kAmx;
+extern const Extension kAvx512Bf16;
+extern const Extension kAvx512Vnni;
+extern const Extension kAvx2Vnni;
+extern const Extension kNeonDot;
 
 }  // namespace recurra::cpu

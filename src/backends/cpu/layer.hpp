@@ -2,53 +2,71 @@
 
 #include <optional>
 
+#include "backends/cpu/strip_cell.hpp"
 #include "backends/cpu/tensor.hpp"
 #include "backends/cpu/walk.hpp"
-#include "core/variant.hpp"
 
 namespace recurra::cpu {
 
 // A layer's weights that a Model packed beforehand.
+template <class Real>
 struct Prepacked {
   void* memory = nullptr;
-  Variant variant;
+  const VariantCells* variant = nullptr;          // null for PyTorch's cell
+  Multiplier<Real> input, recurrent, projection;  // the best for each one's precision, if there is any
+};
+
+// How a pass multiplies by one of a layer's matrices.
+template <class Real>
+struct Method : Multiplier<Real> {
+  bool in_place = false;  // then it is not packed, and the product is in Real
 };
 
 // One layer, as planned for one pass.
 template <class Real>
 struct Layer {
-  Layer(const Problem& whole, Index index, Pass pass, const Kernels<Real>& chosen, std::optional<Prepacked> kept = {})
+  Layer(const Problem& whole, Index index, Pass pass, const Kernels<Real>& chosen,
+        std::optional<Prepacked<Real>> kept = {})
       : problem(whole),
         kernels(chosen),
         prepacked(kept),
-        variant(kept ? kept->variant : Variant{}),
+        variant(kept ? kept->variant : nullptr),
         cell(counts_of(whole.cell)),
         input(whole.input_width(index)),
         hidden(whole.hidden),
         state(whole.state_width()),
-        split(choose_split(whole, index, pass, chosen.lanes, pass == Pass::forward && may_run_solo())),
+        by_input(method(pass, cell.gates * hidden, input, 0, kept ? kept->input : chosen.paired)),
+        by_state(method(pass, cell.gates * hidden, state, whole.steps, kept ? kept->recurrent : chosen.paired)),
+        by_projection(method(pass, whole.projection, hidden, whole.steps, kept ? kept->projection : chosen.paired)),
+        split(choose_split(whole, index, pass,
+                           {chosen.lanes, by_input.speed, by_state.speed, size_of(by_state.precision)},
+                           pass == Pass::forward && may_run_solo())),
         group(std::min(kMaxGroup, divide_up(whole.batch, split.slices))),
-        chunk(std::min(split.solo ? kSoloChunk : kMaxChunk, group * whole.steps)) {}
+        chunk(std::min(split.solo ? kSoloChunk : longest_chunk(pass), group * whole.steps)) {}
 
   Problem problem;
   Kernels<Real> kernels;
-  std::optional<Prepacked> prepacked;
-  Variant variant;
+  std::optional<Prepacked<Real>> prepacked;
+  const VariantCells* variant;
   CellCounts cell;
   Index input, hidden, state;  // widths
+  Method<Real> by_input, by_state, by_projection;
   Split split;
   Index group;  // the most sequences that step together
   Index chunk;  // the most slots in a chunk
 
   [[nodiscard]] bool projects() const { return problem.projection > 0; }
-  // Packing costs about as much as it saves over this many rows. In place, 16-bit weights are converted for every row.
-  [[nodiscard]] bool reads_weights_in_place() const {
-    return !prepacked && problem.rows <= (size_of(problem.type) == 2 ? 2 : 16);
-  }
+  [[nodiscard]] bool resets_first() const { return variant != nullptr && variant->options.reset_before; }
+  [[nodiscard]] bool has_peepholes() const { return variant != nullptr && variant->options.peepholes; }
   [[nodiscard]] bool may_run_solo() const {
-    return !projects() && !problem.resets && variant.plain() && !reads_weights_in_place();
+    return !projects() && !problem.resets && variant == nullptr && !by_state.in_place &&
+           by_state.precision == Precision::float32;
   }
   [[nodiscard]] Index padded(Index width) const { return round_up(width, kernels.lanes); }
+
+  [[nodiscard]] Index prepared_size(const Method<Real>& by, Index depth) const {
+    return by.prepared_size(depth, kernels.lanes);
+  }
 
   // A row of the reserve holds the cell's saved values, then h before any projection.
   [[nodiscard]] Index reserve_width() const { return (cell.saved + (projects() ? 1 : 0)) * hidden; }
@@ -82,7 +100,31 @@ struct Layer {
             hidden,
             walk.rows() + step.slot,
             static_cast<Real>(problem.cell_clip),
-            static_cast<Real>(variant.gate_clip)};
+            static_cast<Real>(variant == nullptr ? 0 : variant->options.gate_clip)};
+  }
+
+ private:
+  // Forward's input terms should not push the weights out of the cache, unless those are far too large for it anyway.
+  [[nodiscard]] Index longest_chunk(Pass pass) const {
+    constexpr Index kCachedTerms = 1 << 16;
+    const Index wanted = std::max({kCachedTerms / (cell.gates * hidden), input / 8, group, Index{64}});
+    return pass == Pass::forward ? std::min(round_up(wanted, 32), kMaxChunk) : kMaxChunk;
+  }
+
+  // For a matrix of [outputs, depth], which forward reads again at so many `steps`.
+  [[nodiscard]] Method<Real> method(Pass pass, Index outputs, Index depth, Index steps,
+                                    const Multiplier<Real>& narrow) const {
+    // A matrix that stays in the first-level cache as Real gains nothing by being narrow.
+    constexpr Index kSmall = 8192;
+    const bool overflows = narrow.precision == Precision::int8 && depth > kMaxIntegerDepth;
+    const bool plain = narrow.multiply == nullptr || outputs * depth <= kSmall || overflows;
+    const Multiplier<Real>& packed = plain ? kernels.plain : narrow;
+
+    // Packing costs about what it saves over this many rows: more for a matrix that outgrows the caches.
+    const double worth = static_cast<double>(std::min(depth / 8, Index{64}) * kernels.lanes) / 16 / packed.speed;
+    const auto uses = static_cast<double>(problem.rows + (pass == Pass::forward ? steps : problem.rows));
+    const bool in_place = !prepacked && uses <= std::max(worth, 2.0);
+    return {in_place ? kernels.plain : packed, in_place};
   }
 };
 

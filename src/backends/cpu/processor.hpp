@@ -11,6 +11,17 @@ namespace recurra::cpu {
 // Best first.
 std::vector<const InstructionSet*> supported_instruction_sets();
 
+// All that this family has, usable here or not. Best first.
+std::vector<const Extension*> known_extensions();
+
+// Each is defined only for its family.
+bool has_avx512_vnni();
+bool has_avx512_bf16();
+bool has_fast_avx512_bf16();
+bool has_avx_vnni();
+bool has_amx();  // also asks the kernel for leave to use it
+bool has_dot_products();
+
 // Tells the core that this thread is spinning.
 void relax();
 

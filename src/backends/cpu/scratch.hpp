@@ -13,7 +13,7 @@ class Region {
   template <class T>
   Rows<T> rows(Index count, Index width) {
     Index bytes = round_up(width * Index{sizeof(T)}, kAlignment);
-    bytes += bytes % 512 == 0 ? kAlignment : 0;
+    bytes += bytes > 0 && bytes % 512 == 0 ? kAlignment : 0;
     return {static_cast<T*>(advance(base_, arena_.take(count * bytes))), bytes / Index{sizeof(T)}};
   }
 

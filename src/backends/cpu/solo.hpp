@@ -8,6 +8,8 @@ template <class Real>
 struct SoloBuffers {
   SoloBuffers(Region& region, const Layer<Real>& layer)
       : x(region.rows<Real>(layer.split.members * layer.chunk, layer.input)),
+        prepared_x(
+            region.rows<Real>(layer.split.members * layer.chunk, layer.prepared_size(layer.by_input, layer.input))),
         input_terms(region.rows<Real>(std::min(2, layer.split.members) * layer.chunk, terms(layer))),
         h(region.rows<Real>(layer.chunk + 1, layer.hidden)),
         c(region.rows<Real>(layer.chunk + 1, layer.hidden)),
@@ -15,9 +17,9 @@ struct SoloBuffers {
 
   static Index terms(const Layer<Real>& layer) { return layer.cell.gates * layer.padded(layer.hidden); }
 
-  Rows<Real> x;            // by member, then slot
-  Rows<Real> input_terms;  // a chunk, or two that a crew fills by turns
-  Rows<Real> h, c;         // before each step of a chunk, and after its last
+  Rows<Real> x, prepared_x;  // by member, then slot
+  Rows<Real> input_terms;    // a chunk, or two that a crew fills by turns
+  Rows<Real> h, c;           // before each step of a chunk, and after its last
   Real* ahead;
 };
 
@@ -26,9 +28,9 @@ struct SoloBuffers {
 template <class Real>
 class SoloMember {
  public:
-  SoloMember(const Layer<Real>& layer, const Job& job, const LayerWeights<Real>& weights,
+  SoloMember(const Layer<Real>& layer, const Job& job, const Weights& given, const LayerWeights<Real>& weights,
              const SoloBuffers<Real>& buffers, const ForwardTensors<Real>& tensors)
-      : layer_(layer), job_(job), weights_(weights), buffers_(buffers), tensors_(tensors) {}
+      : layer_(layer), job_(job), given_(given), weights_(weights), buffers_(buffers), tensors_(tensors) {}
 
   void run(const Group& group) const {
     const bool leads = job_.member == 0;
@@ -72,7 +74,9 @@ class SoloMember {
     for (Index slot = 0; slot < walk.slots(); ++slot) {
       tensors_.x.load(walk.rows()[slot], {0, layer_.input}, x[slot]);
     }
-    weights_.input.multiply(nullptr, x, walk.slots(), units, terms.from(0, units.first * layer_.cell.gates));
+    const Rows<const Real> left =
+        weights_.input.prepared(x, walk.slots(), buffers_.prepared_x.from(job_.member * layer_.chunk, 0));
+    weights_.input.multiply(given_.input, left, walk.slots(), units, terms.from(0, units.first * layer_.cell.gates));
   }
 
   // Leaves the state in the first row.
@@ -101,6 +105,7 @@ class SoloMember {
 
   const Layer<Real>& layer_;
   Job job_;
+  Weights given_;
   LayerWeights<Real> weights_;
   SoloBuffers<Real> buffers_;
   ForwardTensors<Real> tensors_;

@@ -26,11 +26,12 @@ constexpr double kMaxTotalsBytes = 256 << 20;
 
 class Estimate {
  public:
-  Estimate(const Problem& problem, Index layer, Pass pass, Index lanes)
+  Estimate(const Problem& problem, Index layer, Pass pass, const Arithmetic& arithmetic)
       : problem_(problem),
         backward_(pass == Pass::backward),
-        lanes_(static_cast<double>(lanes)),
-        unit_vectors_(divide_up(problem.hidden, lanes)),
+        arithmetic_(arithmetic),
+        lanes_(static_cast<double>(arithmetic.lanes)),
+        unit_vectors_(divide_up(problem.hidden, arithmetic.lanes)),
         real_bytes_(problem.type == DataType::float64 ? 8 : 4),
         gates_(counts_of(problem.cell).gates),
         recurrent_depth_(gates_ * static_cast<double>(problem.state_width()) + static_cast<double>(problem.projection)),
@@ -50,9 +51,10 @@ class Estimate {
     const auto vectors = static_cast<double>(divide_up(unit_vectors_, split.members));
     const double weights = vectors * (recurrent_depth_ + input_depth_);
 
-    const double recurrence =
-        std::max(reading(vectors, /*to_and_fro=*/!backward_), rows * vectors * recurrent_depth_ * kMultiplyAdd);
-    const double large_products = rows * (vectors * input_depth_ + (backward_ ? weights : 0)) * kMultiplyAdd;
+    const double recurrence = std::max(reading(vectors, /*to_and_fro=*/!backward_),
+                                       rows * vectors * recurrent_depth_ * kMultiplyAdd / arithmetic_.recurrent_speed);
+    const double large_products =
+        rows * (vectors * input_depth_ + (backward_ ? weights : 0)) * kMultiplyAdd / arithmetic_.input_speed;
     const double step = split.solo
                             ? solo_step(split.members)
                             : recurrence + large_products + rows * vectors * gates_ * kGate + meetings(split, rows);
@@ -66,7 +68,8 @@ class Estimate {
  private:
   // The recurrent weights of so many vectors of units. If they overflow the cache, only turning back finds any there.
   [[nodiscard]] double reading(double vectors, bool to_and_fro) const {
-    const double bytes = vectors * recurrent_depth_ * lanes_ * real_bytes_;
+    const double bytes =
+        vectors * recurrent_depth_ * lanes_ * real_bytes_ * static_cast<double>(arithmetic_.weight_bytes) / 4;
     const double cached = bytes <= kCacheBytes ? bytes : (to_and_fro ? kCacheBytes : 0);
     return cached / kCachedBytesPerCycle + (bytes - cached) / kUncachedBytesPerCycle;
   }
@@ -74,7 +77,7 @@ class Estimate {
   [[nodiscard]] double solo_step(int members) const {
     const auto vectors = static_cast<double>(unit_vectors_);
     const double recurrence = reading(vectors, /*to_and_fro=*/false) / 2 + vectors * gates_ * kGate;
-    const double projection = vectors * (input_depth_ * kMultiplyAdd + gates_ * kStore);
+    const double projection = vectors * (input_depth_ * kMultiplyAdd / arithmetic_.input_speed + gates_ * kStore);
     if (members == 1) {
       return recurrence + projection;
     }
@@ -96,6 +99,7 @@ class Estimate {
 
   const Problem& problem_;
   bool backward_;
+  Arithmetic arithmetic_;
   double lanes_;
   Index unit_vectors_;
   double real_bytes_;
@@ -106,8 +110,8 @@ class Estimate {
 
 }  // namespace
 
-Split choose_split(const Problem& problem, Index layer, Pass pass, Index lanes, bool may_run_solo) {
-  const Estimate estimate(problem, layer, pass, lanes);
+Split choose_split(const Problem& problem, Index layer, Pass pass, const Arithmetic& arithmetic, bool may_run_solo) {
+  const Estimate estimate(problem, layer, pass, arithmetic);
   Split best = {.directions = problem.directions(), .solo = may_run_solo && problem.batch == 1};
   double least = estimate.cycles(best);
   const auto consider = [&](const Split& split) {

@@ -17,7 +17,14 @@ struct Split {
   [[nodiscard]] int threads() const { return crews * members; }
 };
 
-// The split with the least estimated time, for vectors of `lanes` numbers. It may leave threads idle.
-Split choose_split(const Problem& problem, Index layer, Pass pass, Index lanes, bool may_run_solo);
+// What a layer's products are like.
+struct Arithmetic {
+  Index lanes;
+  double input_speed, recurrent_speed;  // beside those of plain multiply-adds
+  Index weight_bytes;                   // of a recurrent weight, where 4 stands for the problem's Real
+};
+
+// The split with the least estimated time. It may leave threads idle.
+Split choose_split(const Problem& problem, Index layer, Pass pass, const Arithmetic& arithmetic, bool may_run_solo);
 
 }  // namespace recurra::cpu

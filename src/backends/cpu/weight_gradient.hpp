@@ -10,17 +10,25 @@ namespace recurra::cpu {
 // A thread's own room for a piece of a large product.
 template <class Real>
 struct Workbench {
-  static constexpr Index kRows = 48;
   static constexpr Index kColumns = 24;
 
   Workbench(Region& region, const Layer<Real>& layer)
-      : width(kColumns * layer.kernels.lanes),
-        left(region.rows<Real>(kRows, layer.chunk)),
-        tile(region.rows<Real>(kRows, width)) {}
+      : rows(layer.kernels.paired.multiply == nullptr ? 48 : 96),
+        width(kColumns * layer.kernels.lanes),
+        left(region.rows<Real>(rows, round_up(layer.chunk, layer.kernels.lanes))),
+        tile(region.rows<Real>(rows, width)),
+        pairs(region.rows<Real>(
+            rows / layer.kernels.lanes,
+            layer.kernels.paired.prepared_size(layer.chunk, layer.kernels.lanes) * layer.kernels.lanes)),
+        prepared(region.rows<Real>(
+            layer.chunk, layer.kernels.paired.prepared_size(layer.cell.gates * layer.hidden, layer.kernels.lanes))) {}
 
+  Index rows;  // whole tiles of the product
   Index width;
-  Rows<Real> left;  // [kRows, slots]
-  Rows<Real> tile;  // [kRows, width]
+  Rows<Real> left;      // [rows, slots]
+  Rows<Real> tile;      // [rows, width]
+  Rows<Real> pairs;     // `left` before it is transposed
+  Rows<Real> prepared;  // a left side, by slot
 };
 
 // One job's part of the gradients of W and b in `output = input * transpose(W) + b`. Products add to sums of Real,
@@ -28,15 +36,17 @@ struct Workbench {
 template <class Real>
 class WeightGradient {
  public:
-  WeightGradient(Region& region, const Layer<Real>& layer, Index inputs, Index outputs)
+  WeightGradient(Region& region, const Layer<Real>& layer, const Multiplier<Real>& multiplier, Index inputs,
+                 Index outputs)
       : layer_(layer),
+        multiplier_(multiplier),
         inputs_(inputs),
         outputs_(outputs),
         // A padded batch may have no chunk at all, and then nothing would write the zeros.
         direct_(layer.split.slices == 1 && layer.problem.batch <= layer.group && layer.problem.rows <= layer.chunk &&
                 layer.problem.batch_kind != BatchKind::padded),
         long_(divide_up(layer.problem.batch, layer.split.slices) * layer.problem.steps > kMaxRowsInSums),
-        packed_(region.rows<Real>(divide_up(inputs, lanes()), layer.chunk * lanes())),
+        packed_(region.rows<Real>(divide_up(inputs, lanes()), multiplier.column_size(layer.chunk, lanes()))),
         sums_(region.rows<Real>(direct_ ? 0 : outputs, inputs)),
         totals_(region.rows<double>(long_ ? outputs : 0, inputs)),
         bias_totals_(region.rows<double>(1, outputs).data) {}
@@ -63,7 +73,7 @@ class WeightGradient {
   void take_inputs(const Job& job, Rows<const Real> inputs, Index slots) const {
     if (needs_inputs()) {
       const Range range = job.share(inputs_, lanes());
-      layer_.kernels.native.pack({inputs[0] + range.first, inputs.stride, slots, range.size()}, columns(range));
+      multiplier_.pack_native({inputs[0] + range.first, inputs.stride, slots, range.size()}, columns(range));
     }
   }
 
@@ -73,13 +83,13 @@ class WeightGradient {
       move_sums_to_totals(share);
     }
     rows_in_sums_ += slots;
-    share.for_each_piece(bench.kRows, [&](Range outputs) {
+    share.for_each_piece(bench.rows, [&](Range outputs) {
       const Rows<const Real> strip = d_outputs.from(0, outputs.first);
       if (bias_ != nullptr) {
         layer_.kernels.add_rows(strip, slots, outputs.size(), bias_totals_ + outputs.first);
       }
       if (needs_inputs()) {
-        layer_.kernels.native.transpose({strip.data, strip.stride, slots, outputs.size()}, bench.left);
+        transpose({strip.data, strip.stride, slots, outputs.size()}, bench);
         multiply(bench, outputs, slots);
       }
     });
@@ -125,14 +135,32 @@ class WeightGradient {
   // Those of `outputs` that have a row of sums in use.
   [[nodiscard]] Range summed(Range outputs) const { return needs_inputs() && !direct_ ? outputs : Range{}; }
 
+  void transpose(const Block& strip, const Workbench<Real>& bench) const {
+    if (multiplier_.group == 1) {
+      return layer_.kernels.native.transpose(strip, bench.left);
+    }
+    multiplier_.pack_native(strip, bench.pairs);
+    for (Index first = 0; first < strip.width; first += lanes()) {
+      layer_.kernels.native.transpose(
+          {bench.pairs[first / lanes()], lanes(), multiplier_.words(strip.rows, lanes()), lanes()},
+          bench.left.from(first, 0));
+    }
+  }
+
   void multiply(const Workbench<Real>& bench, Range outputs, Index slots) const {
-    Range{0, inputs_}.for_each_piece(bench.width, [&](Range inputs) {
-      const Rows<Real> out = direct_ ? bench.tile : sums_.from(outputs.first, inputs.first);
-      layer_.kernels.multiply({bench.left, outputs.size(), direct_ ? Rows<Real>{} : out, out}, columns(inputs),
-                              divide_up(inputs.size(), lanes()), slots);
-      for (Index i = 0; direct_ && i < outputs.size(); ++i) {
-        layer_.matrix(weights_, inputs_).store_from_start(outputs.first + i, inputs, out[i]);
-      }
+    // Over few slots the time goes to writing the gradient, which is faster in the order of its rows.
+    const Index fold = direct_ && slots <= 16 ? 8 : 1;
+    const Rows<Real> tile = {bench.tile.data, bench.tile.stride * fold};
+    outputs.for_each_piece(bench.rows / fold, [&](Range rows) {
+      Range{0, inputs_}.for_each_piece(bench.width * fold, [&](Range inputs) {
+        const Rows<Real> out = direct_ ? tile : sums_.from(rows.first, inputs.first);
+        multiplier_.multiply(
+            {bench.left.from(rows.first - outputs.first, 0), rows.size(), direct_ ? Rows<Real>{} : out, out},
+            columns(inputs), divide_up(inputs.size(), lanes()), slots);
+        for (Index i = 0; direct_ && i < rows.size(); ++i) {
+          layer_.matrix(weights_, inputs_).store_from_start(rows.first + i, inputs, out[i]);
+        }
+      });
     });
   }
 
@@ -145,6 +173,7 @@ class WeightGradient {
   }
 
   const Layer<Real>& layer_;
+  const Multiplier<Real>& multiplier_;
   Index inputs_, outputs_;
   bool direct_;  // the call is one chunk, whose product is the gradient
   bool long_;    // the job may have more rows than the sums take

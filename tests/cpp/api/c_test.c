@@ -139,6 +139,17 @@ static void a_later_header_works_while_its_new_fields_are_zero(const recurra_bat
   UNSUPPORTED(recurra_plan_create(&config.known, batch, &plan), recurra_version());
 }
 
+/* The first release's struct ended at `backend`, and anything may follow it in memory. */
+static void an_earlier_header_works(const recurra_batch* batch) {
+  recurra_config config = kOneUnit;
+  recurra_plan* plan = NULL;
+  config.multiprocessors = -1;
+  INVALID(recurra_plan_create(&config, batch, &plan), "multiprocessors is -1");
+  config.struct_size = 96;
+  SUCCEEDS(recurra_plan_create(&config, batch, &plan));
+  recurra_plan_destroy(plan);
+}
+
 int main(void) {
   recurra_batch* batch = NULL;
   recurra_plan* plan = NULL;
@@ -149,6 +160,7 @@ int main(void) {
   bad_batches_are_refused_and_leave_null(batch);
   bad_configurations_are_refused(batch);
   a_later_header_works_while_its_new_fields_are_zero(batch);
+  an_earlier_header_works(batch);
   gradient_descent_finds_the_weights(batch, plan);
 
   recurra_plan_destroy(plan);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "recurra/recurra.hpp"
@@ -54,6 +55,81 @@ TEST(CModel, AStreamCarriesItsStateWhichCanBeReadSetAndReset) {
   EXPECT_EQ(step({1, 1}), (Pair{6, 11}));
 }
 
+TEST(CModel, AStreamTakesSeveralStepsAndRestartsSomeSequences) {
+  recurra::Stream stream = running_sum().stream(2);
+  const std::array<float, 6> x = {1, 2, 4, 8, 16, 32};
+  std::array<float, 6> y{};
+  stream.run(3, x.data(), y.data());
+  EXPECT_EQ(y, (std::array<float, 6>{1, 2, 5, 10, 21, 42}));
+  stream.reset(std::array<int64_t, 1>{1});
+  stream.run(0, nullptr, nullptr);
+  EXPECT_THROW(stream.reset(std::array<int64_t, 2>{0, 2}), recurra::Error);
+  EXPECT_THROW(stream.run(-1, x.data(), y.data()), recurra::Error);
+  stream.run(1, x.data(), y.data());
+  EXPECT_EQ((Pair{y[0], y[1]}), (Pair{22, 2}));
+}
+
+// With no weights but the input's and the peepholes, and linear activations, an LSTM is a polynomial.
+TEST(CModel, TakesOnnxsOptions) {
+  recurra::Config config;
+  config.flags = RECURRA_NO_BIAS;
+  config.input_size = config.hidden_size = config.layers = 1;
+  const std::array<float, 4> input = {1, 100, 2, 3};
+  const std::array<float, 4> recurrent = {};
+  const std::array<float, 3> peepholes = {0.25, 100, 0.5};
+  const float* const each_layers = peepholes.data();
+  const recurra_weights weights = {input.data(), recurrent.data(), nullptr, nullptr, nullptr};
+  std::array<recurra_activation, 3> activations = {
+      {{RECURRA_ACTIVATION_AFFINE, 0.5, 0}, {RECURRA_ACTIVATION_RELU, 0, 0}, {RECURRA_ACTIVATION_AFFINE, 1, 1}}};
+  recurra_onnx_options options = {sizeof options, 3.5, 0, 1, activations.data(), 3, &each_layers, 1};
+  const auto make = [&] { return recurra::Model(config, {&weights, 1}, RECURRA_PRECISION_FLOAT32, options); };
+  const float x = 1;
+  const float c0 = 1;
+  float y = 0;
+  float c = 0;
+  make().run(recurra::Batch::dense(1, 1), &x, nullptr, &c0, &y, nullptr, &c);
+  EXPECT_EQ(c, 0.375F * 1 + 0.625F * 2);
+  EXPECT_EQ(y, 0.5F * 3.5F * (c + 1));
+
+  activations[1].kind = 11;
+  EXPECT_THROW(make(), recurra::Error);
+  options.activation_count = 0;
+  options.reset_before = 1;
+  EXPECT_THROW(make(), recurra::Error);
+  config.cell = RECURRA_GRU;
+  options.input_forget = 0;
+  options.peephole_count = 0;
+  EXPECT_NO_THROW(make());
+}
+
+TEST(CModel, AQuantizedOneIsNearTheExactOneButNotEqual) {
+  constexpr int64_t kSize = 100;
+  recurra::Config config;
+  config.cell = RECURRA_GRU;
+  config.input_size = config.hidden_size = kSize;
+  config.layers = 1;
+  std::vector<float> values(3 * kSize * kSize);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = std::sin(static_cast<float>(i * i % 1009)) / 10;
+  }
+  const recurra_weights weights = {values.data(), values.data(), values.data(), values.data(), nullptr};
+  const auto outputs = [&](recurra_precision precision) {
+    std::vector<float> y(2 * kSize);
+    recurra::Model(config, {&weights, 1}, precision).stream().run(2, values.data(), y.data());
+    return y;
+  };
+  const std::vector<float> exact = outputs(RECURRA_PRECISION_FLOAT32);
+  for (const auto precision : {RECURRA_PRECISION_FLOAT16, RECURRA_PRECISION_BFLOAT16, RECURRA_PRECISION_INT8}) {
+    const std::vector<float> y = outputs(precision);
+    EXPECT_NE(y, exact);
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      ASSERT_NEAR(y[i], exact[i], 2e-3) << precision;
+    }
+  }
+  recurra_model* none = nullptr;
+  EXPECT_EQ(recurra_model_create_quantized(&config, &weights, 1, 4, &none), RECURRA_UNSUPPORTED);
+}
+
 TEST(CModel, AMistakeIsNamedAndLeavesTheStateAlone) {
   const auto failed_with = [](recurra_status status, std::string_view words) {
     const std::string_view message = recurra_last_error();
@@ -99,12 +175,14 @@ TEST(CModel, AStepMakesNoSystemCallEvenIfTheModelHasThreads) {
   const std::vector<float> values(std::size_t{4} * 512 * 512, 0.001F);
   const recurra_weights weights = {values.data(), values.data(), values.data(), values.data(), nullptr};
   recurra::Stream stream = recurra::Model(config, {&weights, 1}).stream();
-  std::vector<float> y(512);
+  recurra::Stream quantized = recurra::Model(config, {&weights, 1}, RECURRA_PRECISION_INT8).stream(4);
+  std::vector<float> y(std::size_t{5} * 4 * 512);
   const auto steps = [&] {
     for (int step = 0; step < 3; ++step) {
       stream.step(values.data(), y.data());
     }
     stream.reset();
+    quantized.run(5, values.data(), y.data());
   };
   EXPECT_EXIT(without_system_calls([] { getppid(); }), testing::KilledBySignal(SIGSYS), "");
   EXPECT_EXIT(without_system_calls(steps), testing::ExitedWithCode(0), "");

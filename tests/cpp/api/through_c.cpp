@@ -57,7 +57,8 @@ auto make_plan(const Problem& problem, const recurra_batch* batch) {
                               .device = static_cast<int>(problem.device_kind),
                               .device_index = problem.device_index,
                               .threads = problem.threads,
-                              .backend = problem.backend.c_str()};
+                              .backend = problem.backend.c_str(),
+                              .multiprocessors = problem.multiprocessors};
   recurra_plan* made = nullptr;
   succeed(recurra_plan_create(&config, batch, &made));
   return std::shared_ptr<recurra_plan>(made, recurra_plan_destroy);

@@ -27,6 +27,11 @@ TEST(Cpu, AnotherProcessorsInstructionSetIsRefusedByName) {
   EXPECT_TRUE(refuses([&] { cpu::make_backend(one_step(foreign)); }, foreign, ErrorKind::unsupported));
 }
 
+TEST(Cpu, AnExtensionThatASetLacksIsRefusedByName) {
+  EXPECT_EQ(Plan(one_step("baseline:none")).explain()[0].kernel, "baseline");
+  EXPECT_TRUE(refuses([] { Plan(one_step("baseline:amx")); }, "no extension \"amx\"", ErrorKind::unsupported));
+}
+
 TEST(Cpu, ScratchInInferenceDoesNotGrowWithTheSequenceLength) {
   const auto scratch = [](Index steps) {
     const Problem problem = {.input = 40, .hidden = 64, .direction = Direction::both, .threads = 4};

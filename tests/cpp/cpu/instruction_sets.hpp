@@ -30,4 +30,7 @@ class OnEachInstructionSet : public testing::TestWithParam<std::string> {
   }
 };
 
+// Names of back ends that between them have every way to multiply narrow numbers.
+std::vector<std::string> narrow_backends();
+
 }  // namespace recurra::test

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "cpu/instruction_sets.hpp"
+#include "stack/plan.hpp"
 
 namespace recurra::test {
 namespace {
@@ -108,6 +109,27 @@ TEST_P(CpuOptions, RandomCombinationsAgree) {
     const Index size = 1 + below(9);
     EXPECT_TRUE(agrees(problem, random_batch(kBatchKinds.begin()[below(3)], steps, size, seed), options))
         << "seed " << seed;
+  }
+}
+
+TEST_P(CpuOptions, AnyFewRowsAgreeWithSomeOrAllWeightsReadInPlace) {
+  for (Index rows = 1; rows <= 8; ++rows) {
+    const DataType type = rows % 3 == 0 ? DataType::float16 : DataType::float32;
+    for (const Index hidden : {21, 270}) {
+      const Problem problem =
+          trained({.cell = CellKind::gru, .type = type, .input = 523, .hidden = hidden, .threads = 2});
+      const Batch batch = rows % 2 == 0 && hidden == 21 ? Batch::dense(rows, 1) : Batch::dense(1, rows);
+      EXPECT_TRUE(agrees(problem, batch));
+    }
+  }
+}
+
+TEST_P(CpuOptions, OneStepOfOneSequencePacksNothingInEitherPass) {
+  const Problem problem = with_batch(trained({.input = 512, .hidden = 512}), Batch::dense(1, 1));
+  const Plan plan(problem);
+  for (const Plan::Choice& choice : plan.explain()) {
+    EXPECT_TRUE(choice.reason.starts_with("weights read in place")) << choice.reason;
+    EXPECT_LT(plan.workspace_bytes(choice.pass), 1 << 20);
   }
 }
 

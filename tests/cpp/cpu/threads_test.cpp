@@ -6,8 +6,10 @@
 
 #include <cstdlib>
 #include <limits>
+#include <thread>
 #include <tuple>
 
+#include "backends/cpu/pool.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "support/host_call.hpp"
 
@@ -170,6 +172,22 @@ TEST(CpuTeams, AForkedChildGetsTheSameResults) {
     std::_Exit(call.run() == expected ? 0 : 1);
   };
   EXPECT_EXIT(in_child(), testing::ExitedWithCode(0), "");
+}
+
+TEST(CpuTeams, OurOwnThreadsServeTeamsOfAnySizeFromSeveralCallersAndAfterAFork) {
+  const auto everyone_comes = [] {
+    bool came = true;
+    for (const int threads : {2, 5, 3, 5, 2}) {
+      std::atomic<int> present = 0;
+      cpu::run_on_own_threads(threads, [&](int index, int count) { present += count == threads ? 1 << index : 0; });
+      came = came && present == (1 << threads) - 1;
+    }
+    return came;
+  };
+  std::thread other([&] { EXPECT_TRUE(everyone_comes()); });
+  EXPECT_TRUE(everyone_comes());
+  other.join();
+  EXPECT_EXIT((alarm(60), std::_Exit(everyone_comes() ? 0 : 1)), testing::ExitedWithCode(0), "");
 }
 
 bool flushes_subnormals() {

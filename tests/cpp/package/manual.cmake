@@ -1,7 +1,6 @@
 # Builds and runs each whole program in the manual's C and C++ blocks.
 set(project "cmake_minimum_required(VERSION 3.24)\nproject(manual C CXX)\nset(CMAKE_CXX_STANDARD 20)\n"
-            "find_package(recurra REQUIRED)\nlink_libraries(recurra::recurra m)\n"
-            "include_directories([==[${SOURCE}/src]==])  # for the page on adding a cell\n")
+            "find_package(recurra REQUIRED)\nlink_libraries(recurra::recurra m)\n")
 file(GLOB pages "${SOURCE}/README.md" "${SOURCE}/docs/*.md")
 foreach(page IN LISTS pages)
   file(READ "${page}" rest)

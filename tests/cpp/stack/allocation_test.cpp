@@ -85,14 +85,18 @@ TEST(Stream, NeverAllocatesOnceMadeEvenInItsFirstStep) {
   const std::vector<Weights> weights(2, {values.data(), values.data(), values.data(), values.data()});
   for (const CellKind cell : {CellKind::lstm, CellKind::gru, CellKind::tanh}) {
     for (const Index sequences : {1, 200}) {
-      const Model model({.cell = cell, .input = 7, .hidden = 200, .layers = 2, .threads = 4}, weights,
-                        {.reset_before = cell == CellKind::gru});
+      Variant variant = {.reset_before = cell == CellKind::gru};
+      variant.activations.resize(cell == CellKind::tanh ? 1 : 0, {Activation::Kind::softsign});
+      const Model model = Model::quantized({.cell = cell, .input = 7, .hidden = 200, .layers = 2, .threads = 4},
+                                           {.weights = weights, .variant = variant},
+                                           cell == CellKind::tanh ? Precision::float32 : Precision::int8);
       std::vector<float> results(values.size());
       const int before_making = allocations;
       Stream stream(model, sequences);
       const int before = allocations;
-      for (int step = 0; step < 3; ++step) {
-        stream.step(values.data(), results.data());
+      for (Index steps = 1; steps <= 3; ++steps) {
+        stream.run(steps, values.data(), results.data());
+        stream.reset(std::array<Index, 1>{0});
         stream.get_state(results.data(), nullptr);
         stream.set_state(results.data(), nullptr);
       }

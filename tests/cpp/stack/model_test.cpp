@@ -6,44 +6,11 @@
 #include <thread>
 
 #include "cpu/instruction_sets.hpp"
+#include "support/models.hpp"
 #include "support/refusal.hpp"
 
 namespace recurra::test {
 namespace {
-
-using Floats = std::vector<float>;
-
-Floats floats(const Values& values) { return {values.begin(), values.end()}; }
-Values doubles(const Floats& values) { return {values.begin(), values.end()}; }
-
-// The weights that it is made from are gone by the time it runs.
-Model model_of(const Problem& problem, const Operands& operands, const Variant& variant = {},
-               const Values& peepholes = {}) {
-  std::vector<WeightsOf<Floats>> held(operands.weights.size());
-  std::vector<Weights> weights(held.size());
-  for (std::size_t i = 0; i < held.size(); ++i) {
-    const auto hold = [](const char* /*name*/, const Values& given, Floats& copy, const void*& pointer) {
-      copy = floats(given);
-      pointer = copy.data();
-    };
-    for_each_weight(hold, operands.weights[i], held[i], weights[i]);
-  }
-  const Floats held_peepholes = floats(peepholes);
-  return {problem, weights, variant, std::vector<const void*>(variant.peepholes ? 1 : 0, held_peepholes.data())};
-}
-
-Results run(const Model& model, const Batch& batch, const Operands& operands, int threads = 1) {
-  const ResultsOf<Index> sizes = result_sizes(with_batch(model.problem(), batch));
-  const Floats x = floats(operands.x), h0 = floats(operands.h0), c0 = floats(operands.c0);
-  Floats y(sizes.y), hn(sizes.hn), cn(sizes.cn);
-  model.run({.batch = &batch, .weights = {}, .x = x.data(), .h0 = h0.data(), .c0 = c0.data()},
-            {.y = y.data(), .hn = hn.data(), .cn = cn.data()}, threads);
-  Results results;
-  results.y = doubles(y);
-  results.hn = doubles(hn);
-  results.cn = doubles(cn);
-  return results;
-}
 
 // One layer of ONNX's equations, for one sequence.
 Values onnx_reference(const Problem& problem, const Operands& operands, const Variant& variant, const Values& peep) {
@@ -121,14 +88,19 @@ TEST_P(Models, EveryCellDirectionAndBatchKindMeetsTheErrorRule) {
 
 // Wide enough for three threads to share the hidden units.
 TEST_P(Models, OnnxVariantsFollowTheirEquationsOnOneThreadAndSeveral) {
-  const std::vector<std::pair<CellKind, Variant>> cases = {{CellKind::lstm, {.peepholes = true}},
-                                                           {CellKind::lstm, {.gate_clip = 0.25}},
-                                                           {CellKind::lstm, {.gate_clip = 0.5, .peepholes = true}},
-                                                           {CellKind::gru, {.gate_clip = 0.25}},
-                                                           {CellKind::gru, {.reset_before = true}},
-                                                           {CellKind::gru, {.gate_clip = 0.25, .reset_before = true}},
-                                                           {CellKind::tanh, {.gate_clip = 0.25}},
-                                                           {CellKind::relu, {.gate_clip = 0.25}}};
+  const Activation sigmoid = {Activation::Kind::sigmoid};  // naming them makes the cell a program
+  const Activation tanh = {Activation::Kind::tanh};
+  const std::vector<std::pair<CellKind, Variant>> cases = {
+      {CellKind::lstm, {.peepholes = true}},
+      {CellKind::lstm, {.gate_clip = 0.5, .peepholes = true, .activations = {sigmoid, tanh, tanh}}},
+      {CellKind::gru, {.reset_before = true, .activations = {sigmoid, tanh}}},
+      {CellKind::lstm, {.gate_clip = 0.25}},
+      {CellKind::lstm, {.gate_clip = 0.5, .peepholes = true}},
+      {CellKind::gru, {.gate_clip = 0.25}},
+      {CellKind::gru, {.reset_before = true}},
+      {CellKind::gru, {.gate_clip = 0.25, .reset_before = true}},
+      {CellKind::tanh, {.gate_clip = 0.25}},
+      {CellKind::relu, {.gate_clip = 0.25}}};
   const Batch batch = Batch::dense(20, 1);
   for (const auto& [cell, variant] : cases) {
     const Problem problem = served({.cell = cell, .input = 45, .hidden = 283});
@@ -159,8 +131,10 @@ TEST_P(Models, AStreamEqualsTheWholeSequenceBitForBitAndOutlivesItsModel) {
       const Floats x = floats(operands.x);
       Floats y(whole.y.size()), h = floats(operands.h0), c = floats(operands.c0);
       stream.set_state(h.data(), c.data());
-      for (Index row = 0; row < batch.rows(); row += size) {
-        stream.step(&x[row * problem.input], &y[row * problem.output_width()]);
+      Index row = 0;
+      for (const Index steps : {1, 0, 7, 1, 2}) {
+        stream.run(steps, &x[row * problem.input], &y[row * problem.output_width()]);
+        row += steps * size;
       }
       stream.get_state(h.data(), c.data());
       EXPECT_TRUE(doubles(y) == whole.y && doubles(h) == whole.hn && doubles(c) == whole.cn) << describe(problem);
@@ -194,7 +168,7 @@ TEST(Model, WhatItCannotServeIsRefusedByName) {
   EXPECT_TRUE(refuses(make({.hidden = 1, .cell_clip = 1}, {.gate_clip = 1}), "cannot be combined", kUnsupported));
   EXPECT_TRUE(refuses(make({.hidden = 1}, {.reset_before = true}), "needs a GRU"));
   EXPECT_TRUE(refuses(make({.hidden = 1}, {.gate_clip = 0}), "clip is 0"));
-  EXPECT_TRUE(refuses([] { Model({.hidden = 1}, std::vector<Weights>(1)); }, "weights[0].recurrent is null"));
+  EXPECT_TRUE(refuses([] { Model({.hidden = 1}, {std::vector<Weights>(1)}); }, "weights[0].recurrent is null"));
 }
 
 }  // namespace

@@ -73,6 +73,7 @@ std::vector<std::string> HostCall::run() {
     }
   };
   std::vector<std::vector<std::byte>> originals;
+  originals.reserve(held_.size());
   for (const Buffer& buffer : held_) {
     originals.push_back(buffer.bytes());
   }

@@ -34,17 +34,18 @@ class Activations {
 
   [[gnu::always_inline]] static auto sign_bit(Vector x) { return __builtin_bit_cast(typename S::Signed, x) < 0; }
 
+ protected:
+  // scale * (even + odd) / (even - odd), where scale is a power of two and the rest is a Pade approximant.
+  struct Exponential {
+    Vector scale, even, odd;
+  };
+
  private:
   static constexpr bool single = sizeof(Real) == 4;
   static constexpr int mantissa_bits = std::numeric_limits<Real>::digits - 1;
   static constexpr int exponent_bias = std::numeric_limits<Real>::max_exponent - 1;
 
   [[gnu::always_inline]] static Bits sign() { return S::bits(S::splat(-Real{0})); }
-
-  // scale * (even + odd) / (even - odd), where scale is a power of two and the rest is a Pade approximant.
-  struct Exponential {
-    Vector scale, even, odd;
-  };
 
   // exp(-Rate * |x|), for a Rate of 1 or 2.
   template <int Rate>
@@ -83,6 +84,39 @@ class Activations {
     } else {
       return S::splat(term);
     }
+  }
+};
+
+// Within 4e-5 of the above, relatively, in two thirds of the operations: for terms whose factors were rounded to 8
+// bits.
+template <class S>
+class RoughActivations : public Activations<S> {
+  using Vector = typename S::Vector;
+
+ public:
+  [[gnu::always_inline]] static Vector sigmoid(Vector x) {
+    const Vector bound = S::splat(-87);
+    const auto [scale, even, odd] = exponential<1>(S::at_least(bound, -S::at_least(bound, x)));
+    return (even - odd) / (scale * (even + odd) + (even - odd));
+  }
+
+  [[gnu::always_inline]] static Vector tanh(Vector x) {
+    const auto sign = S::bits(S::splat(-0.0F));
+    const auto [scale, even, odd] = exponential<2>(S::at_least(S::splat(-43), S::from_bits(S::bits(x) | sign)));
+    const Vector less = 1 - scale;
+    const Vector more = 1 + scale;
+    return S::from_bits(S::bits((less * even - more * odd) / (more * even - less * odd)) | (S::bits(x) & sign));
+  }
+
+ private:
+  // exp(Rate * x)
+  template <int Rate>
+  [[gnu::always_inline]] static typename Activations<S>::Exponential exponential(Vector x) {
+    constexpr float ln2 = 0.69314718F / Rate;
+    constexpr float rounder = 0x1.8p23F + 127;
+    const Vector rounded = x * (1 / ln2) + rounder;
+    const Vector r = x - (rounded - rounder) * ln2;
+    return {S::from_bits(S::bits(rounded) << 23), r * r * (Rate / 6.0F) + 2.0F / Rate, r};
   }
 };
 

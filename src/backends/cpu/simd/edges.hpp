@@ -14,7 +14,7 @@ class Edges {
 
  public:
   static constexpr Format<Real> format() {
-    return {sizeof(Element), &load, &add, &store, &transpose, &pack, &multiply_in_place};
+    return {sizeof(Element), &load, &add, &store, &transpose, &pack, &multiply_in_place, &multiply_back_in_place};
   }
 
  private:
@@ -83,44 +83,127 @@ class Edges {
   }
 
   static void multiply_in_place(const Product<Real>& product, const Block& weights) {
-    constexpr Index max_run = Index{128} * lanes;  // bounds the rounding error
-    for (Index row = 0; row < product.rows; ++row) {
-      Vector total = product.addend.data == nullptr ? Vector{} : S::load(product.addend[row]);
-      for (Index k = 0; k < weights.width; k += max_run) {
-        total += dot(product.left[row], weights, k, lesser(k + max_run, weights.width));
+    constexpr int height = lanes >= 8 ? lanes / 4 : 1;
+    Index row = 0;
+    for (; height > 1 && row + height / 2 < product.rows; row += height) {
+      multiply_rows<height, 4>(product, row, weights);
+    }
+    if constexpr (height > 2) {
+      if (row + 2 == product.rows) {
+        return multiply_rows<2, 8>(product, row, weights);
       }
-      S::store(total, product.out[row]);
+    }
+    for (; row < product.rows; ++row) {
+      multiply_rows<1, lesser(8, lanes)>(product, row, weights);
     }
   }
 
-  // A few rows at a time, since the processor follows only so many streams.
-  [[gnu::always_inline]] static Vector dot(const Real* left, const Block& weights, Index first, Index end) {
-    constexpr int together = lesser(8, lanes);
-    typename S::Square sums;
-#pragma GCC unroll 8
-    for (int base = 0; base < lanes; base += together) {
-      Values<const Element*, together> units;
-#pragma GCC unroll 8
-      for (int i = 0; i < together; ++i) {
-        units[i] = rows_of(weights)[lesser(base + i, weights.rows - 1)];
-        sums[base + i] = Vector{};
-      }
-      const auto add_terms = [&](Index k, Index count) __attribute__((always_inline)) {
-        const Vector values = S::load(left + k, count);
-#pragma GCC unroll 8
-        for (int i = 0; i < together; ++i) {
-          sums[base + i] += values * F::load(units[i] + k, count);
+  // Height rows of the left side, or as many as there are, pass Units rows of the weights at a time: the processor
+  // follows only so many streams.
+  template <int Height, int Units>
+  static void multiply_rows(const Product<Real>& product, Index first_row, const Block& weights) {
+    constexpr Index max_run = Index{128} * lanes;  // bounds the rounding error
+    constexpr int each = lanes / Height;           // units in a square of sums
+    const Index rows = lesser(Height, product.rows - first_row);
+    Values<const Real*, Height> left;
+    for (int row = 0; row < Height; ++row) {
+      left[row] = product.left[first_row + lesser(row, rows - 1)];
+    }
+    Values<Vector, Height> totals{};  // each has `each` units of every row
+    for (int part = 0; part < Height; ++part) {
+      for (Index k = 0; k < weights.width; k += max_run) {
+        typename S::Square sums;
+#pragma GCC unroll 4
+        for (int unit = 0; unit < each; unit += Units) {
+          dots<Height, Units>(left, weights, part * each + unit, k, lesser(k + max_run, weights.width), &sums[unit]);
         }
-      };
-      Index k = first;
-      for (; k + lanes <= end; k += lanes) {
-        add_terms(k, lanes);
-      }
-      if (k < end) {
-        add_terms(k, end - k);
+        totals[part] += S::sum_each(sums);
       }
     }
-    return S::sum_each(sums);
+    S::transpose(totals);
+    for (int row = 0; row < rows; ++row) {
+      const Vector addend = product.addend.data == nullptr ? Vector{} : S::load(product.addend[first_row + row]);
+      S::store(totals[row] + addend, product.out[first_row + row]);
+    }
+  }
+
+  // Leaves the products lane by lane, with lanes / Height sums from one row to the next.
+  template <int Height, int Units>
+  [[gnu::always_inline]] static void dots(const Values<const Real*, Height>& left, const Block& weights,
+                                          Index first_unit, Index k, Index end, Vector* sums) {
+    Values<const Element*, Units> units;
+#pragma GCC unroll 16
+    for (int i = 0; i < Height * Units; ++i) {
+      units[i % Units] = rows_of(weights)[lesser(first_unit + i % Units, weights.rows - 1)];
+      sums[i / Units * (lanes / Height) + i % Units] = Vector{};
+    }
+    const auto add_terms = [&](Index count) __attribute__((always_inline)) {
+      Values<Vector, Height> values;
+#pragma GCC unroll 4
+      for (int row = 0; row < Height; ++row) {
+        values[row] = S::load(left[row] + k, count);
+      }
+#pragma GCC unroll 8
+      for (int unit = 0; unit < Units; ++unit) {
+        const Vector terms = F::load(units[unit] + k, count);
+#pragma GCC unroll 4
+        for (int row = 0; row < Height; ++row) {
+          sums[row * (lanes / Height) + unit] += values[row] * terms;
+        }
+      }
+    };
+    for (; k + lanes <= end; k += lanes) {
+      add_terms(lanes);
+    }
+    if (k < end) {
+      add_terms(end - k);
+    }
+  }
+
+  static void multiply_back_in_place(const Product<Real>& product, const Block& weights) {
+    constexpr int band = 8;
+    for (Index row = 0; row < product.rows; ++row) {
+      for (Index i = 0; i < weights.width; i += lanes) {
+        S::store(product.addend.data == nullptr ? Vector{} : S::load(product.addend[row] + i), product.out[row] + i);
+      }
+    }
+    Index k = 0;
+    for (; k + band <= weights.rows; k += band) {
+      add_band<band>(product, weights, k);
+    }
+    for (; k < weights.rows; ++k) {
+      add_band<1>(product, weights, k);
+    }
+  }
+
+  // The band stays in the first-level cache from one row of the left side to the next.
+  template <int Band>
+  [[gnu::always_inline]] static void add_band(const Product<Real>& product, const Block& weights, Index first) {
+    const Rows<const Element> band = rows_of(weights).from(first, 0);
+    const Index width = weights.width;
+    for (Index row = 0; row < product.rows; ++row) {
+      Real* const out = product.out[row];
+      Values<Vector, Band> left;
+#pragma GCC unroll 8
+      for (int k = 0; k < Band; ++k) {
+        left[k] = S::splat(product.left[row][first + k]);
+      }
+      const auto add_terms = [&](Index i, Index count) __attribute__((always_inline)) {
+        Vector sum = left[0] * F::load(band[0] + i, count);
+#pragma GCC unroll 8
+        for (int k = 1; k < Band; ++k) {
+          sum += left[k] * F::load(band[k] + i, count);
+        }
+        S::store(S::load(out + i) + sum, out + i);
+      };
+      Index i = 0;
+      for (; i + lanes <= width; i += lanes) {
+        add_terms(i, lanes);
+      }
+      if (i < width) {
+        add_terms(i, width - i);
+      }
+    }
   }
 };
 

@@ -10,6 +10,16 @@ struct Native : S {
   using Element = typename S::Real;
 };
 
+template <class S>
+[[gnu::always_inline]] inline typename S::Bits load_shorts(const void* from) {
+  if constexpr (requires { S::Instructions::load_shorts(from); }) {
+    return __builtin_bit_cast(typename S::Bits, S::Instructions::load_shorts(from));
+  } else {
+    using Narrow = typename VectorOf<std::uint16_t, S::lanes>::Type;
+    return __builtin_convertvector(Unmasked::load_part<Narrow>(from, sizeof(Narrow)), typename S::Bits);
+  }
+}
+
 template <class S, class Encoding>
 struct SixteenBits {
   using Element = std::uint16_t;
@@ -17,9 +27,11 @@ struct SixteenBits {
   using Narrow = typename VectorOf<Element, S::lanes>::Type;
 
   [[gnu::always_inline]] static Vector load(const Element* from, Index count = S::lanes) {
-    const auto narrow = count < S::lanes ? Unmasked::load_part<Narrow>(from, 2 * count)
-                                         : Unmasked::load_part<Narrow>(from, sizeof(Narrow));
-    return Encoding::decode(__builtin_convertvector(narrow, typename S::Bits));
+    if (count < S::lanes) [[unlikely]] {
+      const auto part = Unmasked::load_part<Narrow>(from, 2 * count);
+      return Encoding::decode(&part);
+    }
+    return Encoding::decode(from);
   }
 
   [[gnu::always_inline]] static void store(Vector value, Element* to, Index count = S::lanes) {
@@ -37,7 +49,7 @@ struct Bfloat16 {
   using Vector = typename S::Vector;
   using Bits = typename S::Bits;
 
-  [[gnu::always_inline]] static Vector decode(Bits code) { return S::from_bits(code << 16); }
+  [[gnu::always_inline]] static Vector decode(const void* from) { return S::from_bits(load_shorts<S>(from) << 16); }
 
   [[gnu::always_inline]] static Bits encode(Vector value) {
     const Bits bits = S::bits(value);
@@ -53,7 +65,11 @@ struct Float16 {
   using Bits = typename S::Bits;
   static constexpr std::uint32_t rebias = (127 - 15) << 23;
 
-  [[gnu::always_inline]] static Vector decode(Bits code) {
+  [[gnu::always_inline]] static Vector decode(const void* from) {
+    if constexpr (requires { S::Instructions::load_halves(from); }) {
+      return S::Instructions::load_halves(from);
+    }
+    const Bits code = load_shorts<S>(from);
     const Bits exponent = code & 0x7C00;
     const Bits normal = ((code & 0x7FFF) << 13) + rebias;
     const Bits subnormal = S::bits(S::from_bits(normal + (1 << 23)) - 0x1p-14F);

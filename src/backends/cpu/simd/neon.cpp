@@ -1,15 +1,14 @@
+#include "backends/cpu/simd/neon.hpp"
+
 #include "backends/cpu/simd/table.hpp"
 
 namespace recurra::cpu {
 namespace {
 
-struct Neon : simd::Unmasked {
-  static constexpr int bytes = 16;
-  static constexpr int accumulators = 24;
-};
+constexpr Multipliers kNarrow = simd::narrow_multipliers<Neon>();
 
 }  // namespace
 
-constinit const InstructionSet kNeon = simd::instruction_set<Neon>("neon");
+constinit const InstructionSet kNeon = simd::instruction_set<Neon>("neon", &kNarrow);
 
 }  // namespace recurra::cpu

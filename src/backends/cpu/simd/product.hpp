@@ -1,17 +1,22 @@
 #pragma once
 
-#include "backends/cpu/simd/vector.hpp"
+#include "backends/cpu/simd/dots.hpp"
 
 namespace recurra::cpu::simd {
 
 // The product over packed columns. An element is summed in the same order whatever tile it falls in.
-template <class S>
+template <class S, class Dot = RealDot<S>>
 class PackedProduct {
   using Real = typename S::Real;
   using Vector = typename S::Vector;
 
  public:
-  static void multiply(const Product<Real>& product, Rows<const Real> columns, Index count, Index depth) {
+  static constexpr Multiplier<Real> multiplier(double speed) {
+    return {Dot::precision, Dot::group, speed, Dot::prepare, &multiply, &multiply};
+  }
+
+  static void multiply(const Product<Real>& product, Rows<const Real> columns, Index count, Index terms) {
+    const Index depth = (terms + Dot::group - 1) / Dot::group;
     // Tiles of nearly equal height: a last tile of one row would run at a fraction of the speed.
     Index tiles = 1;
     Index height = product.rows;
@@ -30,10 +35,15 @@ class PackedProduct {
       Index k = 0;
       do {
         const Index run = lesser(depth - k, max_run);
-        for (Index row = 0, rows = 0; row < product.rows; row += rows) {
+        // Each tile down the rows fetches one column of the weights that come next.
+        const bool deeper = k + run < depth;
+        const Index next = deeper ? column : column + width;
+        for (Index row = 0, rows = 0, fetched = next; row < product.rows; row += rows, ++fetched) {
+          const Real* ahead =
+              columns[lesser(lesser(fetched, next + width - 1), count - 1)] + (deeper ? k + run : 0) * Dot::stride;
           rows = row < tall_rows ? height : height - 1;
-          table[rows - 1].tile[width - 1](product.left.from(row, k), columns.from(column, k * S::lanes), run,
-                                          addend.from(row, 0), out.from(row, 0));
+          table[rows - 1].tile[width - 1](product.left.from(row, k), columns.from(column, k * Dot::stride), run,
+                                          addend.from(row, 0), out.from(row, 0), ahead);
         }
         addend = out;
         k += run;
@@ -54,35 +64,38 @@ class PackedProduct {
  private:
   static constexpr int max_height = S::accumulators >= 12 ? 6 : 4;
   static constexpr int max_width = 8;
-  // Terms summed in one chain. It bounds the rounding error.
-  static constexpr Index max_run = 256;
+  static constexpr Index max_run = Dot::max_run;
+  alignas(kAlignment) static constexpr Values<Real, max_width * S::lanes> zeros{};
 
   template <int Height, int Width>
   static void tile(Rows<const Real> left, Rows<const Real> columns, Index depth, Rows<const Real> addend,
-                   Rows<Real> out) {
-    Values<Vector, Height * Width> sums;
+                   Rows<Real> out, const Real* ahead) {
+    Values<typename Dot::Sum, Height * Width> sums;
 #pragma GCC unroll 32
     for (int i = 0; i < Height * Width; ++i) {
-      sums[i] = Vector{};
+      sums[i] = typename Dot::Sum{};
     }
     for (Index k = 0; k < depth; ++k) {
+      if constexpr (Height >= 4) {
+        __builtin_prefetch(ahead + k * Dot::stride, 0, 2);
+      }
       // The shorter side stays in registers while the longer one passes by.
 #pragma GCC unroll 32
       for (int i = 0; i < Height * Width; ++i) {
         const int row = Width <= Height ? i / Width : i % Height;
         const int column = Width <= Height ? i % Width : i / Height;
-        sums[row * Width + column] += S::splat(left[row][k]) * S::load(columns[column] + k * S::lanes);
+        auto& sum = sums[row * Width + column];
+        sum = Dot::add(sum, Dot::spread(left[row], k), Dot::load(columns[column], k));
       }
     }
-    if (addend.data != nullptr) {
-#pragma GCC unroll 32
-      for (int i = 0; i < Height * Width; ++i) {
-        sums[i] += S::load(addend[i / Width] + i % Width * S::lanes);
-      }
+    if (addend.data == nullptr) {
+      addend = {zeros.at, 0};
     }
 #pragma GCC unroll 32
     for (int i = 0; i < Height * Width; ++i) {
-      S::store(sums[i], out[i / Width] + i % Width * S::lanes);
+      const Index offset = i % Width * S::lanes;
+      S::store(Dot::finish(sums[i], left[i / Width], columns[i % Width], S::load(addend[i / Width] + offset)),
+               out[i / Width] + offset);
     }
   }
 
@@ -132,6 +145,18 @@ class PackedProduct {
   }
   (std::make_integer_sequence<int, max_height>{});
 };
+
+// Integers are the Instructions of an IntegerDot, or void for none.
+template <class Isa, class Integers = void>
+constexpr Multipliers narrow_multipliers() {
+  using S = Simd<Isa, float>;
+  Multipliers all = {.float16 = PackedProduct<S, Float16Dot<S>>::multiplier(1),
+                     .bfloat16 = PackedProduct<S, Bfloat16Dot<S>>::multiplier(1)};
+  if constexpr (!std::is_void_v<Integers>) {
+    all.int8 = PackedProduct<S, IntegerDot<S, Integers>>::multiplier(1.5);
+  }
+  return all;
+}
 
 template <class S>
 void add_rows(Rows<const typename S::Real> from, Index rows, Index width, double* __restrict totals) {

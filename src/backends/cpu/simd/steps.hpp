@@ -4,11 +4,10 @@
 
 namespace recurra::cpu::simd {
 
-template <class S, class Cell>
+template <class S, class Cell, class Math = Activations<S>>
 class Steps {
   using Real = typename S::Real;
   using Vector = typename S::Vector;
-  using Math = Activations<S>;
 
  public:
   // Where the operands of some vectors of units lie, in one sequence.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/simd/arithmetic.hpp"
 #include "backends/cpu/simd/edges.hpp"
 #include "backends/cpu/simd/formats.hpp"
 #include "backends/cpu/simd/peaks.hpp"
@@ -24,16 +25,27 @@ Format<typename S::Real> format_of(DataType type) {
 
 template <class S, class Cell>
 Kernels<typename S::Real> kernels_for(const Format<typename S::Real>& stored) {
+  constexpr auto native = Edges<S, Native<S>>::format();
+  auto plain = PackedProduct<S>::multiplier(1);
+  plain.multiply_row = &PackedProduct<S>::multiply_row;
+  plain.transpose = stored.transpose;
+  plain.pack = stored.pack;
+  plain.pack_native = native.pack;
+  CellKernel<typename S::Real> rough_forward = nullptr;
+  if constexpr (std::is_same_v<typename S::Real, float>) {
+    rough_forward = &Steps<S, Cell, RoughActivations<S>>::forward;
+  }
   return {.lanes = S::lanes,
           .stored = stored,
-          .native = Edges<S, Native<S>>::format(),
-          .multiply = &PackedProduct<S>::multiply,
-          .multiply_row = &PackedProduct<S>::multiply_row,
+          .native = native,
+          .plain = plain,
+          .paired = {},
           .forward = &Steps<S, Cell>::forward,
-          .candidate = nullptr,
+          .rough_forward = rough_forward,
           .solo = &Solo<S, Cell>::run,
           .backward = &Steps<S, Cell>::backward,
-          .add_rows = &add_rows<S>};
+          .add_rows = &add_rows<S>,
+          .arithmetic = &ProgramArithmetic<S>::table};
 }
 
 template <class S>
@@ -42,12 +54,13 @@ Kernels<typename S::Real> kernels_of(CellKind cell, DataType type) {
 }
 
 template <class Isa>
-constexpr InstructionSet instruction_set(const char* name) {
+constexpr InstructionSet instruction_set(const char* name, const Multipliers* multipliers = nullptr) {
   using Single = Simd<Isa, float>;
   return {name,
           &kernels_of<Single>,
           &kernels_of<Simd<Isa, double>>,
           &VariantSteps<Single>::of,
+          multipliers,
           &multiply_adds<Single>,
           &read<Single>};
 }

@@ -22,9 +22,10 @@ class VariantSteps {
         return reset_before ? VariantKernels<Real>{&gru_reset, &gru_candidate} : VariantKernels<Real>{&gru, nullptr};
       case CellKind::tanh:
         return {&elman<math::TanhActivation>, nullptr};
-      default:
+      case CellKind::relu:
         return {&elman<math::ReluActivation>, nullptr};
     }
+    return {};
   }
 
  private:

@@ -35,9 +35,10 @@ struct Unmasked {
 };
 
 // Isa supplies `bytes` in a vector, the `accumulators` that a product may hold, load_part and store_part. It may
-// supply `greater`, which gives its second operand if either is NaN.
+// supply `greater`, which gives its second operand if either is NaN, and loads that widen float16 and uint16.
 template <class Isa, class RealType>
 struct Simd {
+  using Instructions = Isa;
   using Real = RealType;
   using Integer = std::conditional_t<sizeof(Real) == 4, std::int32_t, std::int64_t>;
   static constexpr int lanes = Isa::bytes / sizeof(Real);
@@ -50,6 +51,11 @@ struct Simd {
   [[gnu::always_inline]] static Vector splat(Real value) { return value - Vector{}; }
   [[gnu::always_inline]] static Bits bits(Vector value) { return __builtin_bit_cast(Bits, value); }
   [[gnu::always_inline]] static Vector from_bits(Bits value) { return __builtin_bit_cast(Vector, value); }
+
+  // Whatever the word holds.
+  [[gnu::always_inline]] static Signed spread_word(const void* from) {
+    return Signed{} + Unmasked::load_part<Integer>(from, sizeof(Integer));
+  }
 
   // Keeps NaN.
   [[gnu::always_inline]] static Vector at_least(Vector bound, Vector value) {
@@ -75,32 +81,37 @@ struct Simd {
     }
   }
 
-  template <int Size = lanes / 2>
-  [[gnu::always_inline]] static void transpose(Square& square) {
+  // Takes each vector as a row of N runs of lanes.
+  template <int N, int Apart = N / 2>
+  [[gnu::always_inline]] static void transpose(Values<Vector, N>& rows) {
+    if constexpr (Apart > 0) {
 #pragma GCC unroll 16
-    for (int row = 0; row < lanes; ++row) {
-      if ((row & Size) == 0) {
-        exchange<Size>(square[row], square[row + Size]);
+      for (int row = 0; row < N; ++row) {
+        if ((row & Apart) == 0) {
+          exchange<Apart * lanes / N>(rows[row], rows[row + Apart]);
+        }
       }
-    }
-    if constexpr (Size > 1) {
-      transpose<Size / 2>(square);
+      transpose<N, Apart / 2>(rows);
     }
   }
 
-  // Lane i of the result is the sum of the lanes of square[i].
-  template <int Size = lanes / 2>
-  [[gnu::always_inline]] static Vector sum_each(Square& square) {
+  // Lane i of the result combines all the lanes of square[i].
+  template <int Size = lanes / 2, class Function>
+  [[gnu::always_inline]] static Vector fold_each(Square& square, const Function& combine) {
 #pragma GCC unroll 16
     for (int row = 0; row < Size; ++row) {
       exchange<Size>(square[row], square[row + Size]);
-      square[row] += square[row + Size];
+      square[row] = combine(square[row], square[row + Size]);
     }
     if constexpr (Size > 1) {
-      return sum_each<Size / 2>(square);
+      return fold_each<Size / 2>(square, combine);
     } else {
       return square[0];
     }
+  }
+  [[gnu::always_inline]] static Vector sum_each(Square& square) {
+    return fold_each(
+        square, [](Vector a, Vector b) __attribute__((always_inline)) { return a + b; });
   }
 
  private:
