@@ -1,39 +1,63 @@
 """Safetensors files: anyone's checkpoint with PyTorch's names, and those that `Model.save` writes."""
 
-import re
+import contextlib
+import json
+import os
+import shutil
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from recurra._cells import GATES
-from recurra.model._layers import Array, Layers, as_weights, hidden_size, matrix, wrong_type
+from recurra.model import _state_dict
+from recurra.model._layers import ACTIVATIONS, SCALE, ZERO_POINT, Array, Layers, as_weights, wrong_type
 
-_VERSION_KEY, _VERSION = "recurra_format", "1"
-# A cell's weights have no layer in their names.
-_KEY = re.compile(
-    r"(.*?)((?:weight|bias)_(?:ih|hh)|weight_hr|peepholes(?=_l))(_l(?:0|[1-9]\d{0,8})(?:_reverse)?)?", re.S
-)
-_PYTORCH_FILES = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # how torch.save's two formats start
+_VERSION_KEY = "recurra_format"
+_PLAIN, _EXTENDED = "1", "2"  # the second may have narrow weights, or activations of its own
 
 
 def write(layers: Layers, path: Path) -> None:
     metadata = {
-        _VERSION_KEY: _VERSION,
+        _VERSION_KEY: _PLAIN if layers.precision == "float32" and not layers.activations else _EXTENDED,
         "cell": layers.cell,
         "reverse": str(int(layers.reverse)),
         "cell_clip": repr(layers.cell_clip),
         "gate_clip": repr(layers.gate_clip),
         "reset_before": str(int(layers.reset_before)),
     }
-    # A write that fails must leave an earlier file whole.
+    if layers.batch_first:
+        metadata["batch_first"] = "1"
+    if layers.activations:
+        metadata |= {"activations": json.dumps(layers.activations), "coupled": str(int(layers.coupled))}
+    _replace(path, _naming_bfloat16(safetensors.numpy.save(dict(layers.weights), metadata)))
+
+
+def _naming_bfloat16(contents: bytes) -> bytes:
+    """NumPy lacks the type, so its bits went in as uint16. A file starts with the size of its header, which is JSON."""
+    end = 8 + int.from_bytes(contents[:8], "little")
+    header = contents[8:end].replace(b'"U16"', b'"BF16"')
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + contents[end:]
+
+
+def _replace(path: Path, contents: bytes) -> None:
+    """A write that fails must leave an earlier file whole."""
     partial = path.resolve().with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(safetensors.numpy.save(dict(layers.weights), metadata))
+        with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                earlier = path.stat()
+                os.chown(partial, -1, earlier.st_gid)
+                os.chown(partial, earlier.st_uid, -1)  # only root may give a file away
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
+            file.write(contents)
         partial.replace(path.resolve())
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
@@ -42,95 +66,55 @@ def write(layers: Layers, path: Path) -> None:
 
 
 def read(path: Path, prefix: str | None, nonlinearity: str | None) -> Layers:
-    with path.open("rb") as file:
-        start = file.read(64)
     try:
         with safetensors.safe_open(path, framework="numpy") as tensors:
             metadata = tensors.metadata() or {}
-            if metadata.get(_VERSION_KEY, _VERSION) != _VERSION:
+            version = metadata.get(_VERSION_KEY, _PLAIN)
+            if version not in (_PLAIN, _EXTENDED):
                 raise ValueError(
-                    f"it is in Recurra's format {metadata[_VERSION_KEY]!r}, and this version reads format {_VERSION}; "
+                    f"it is in Recurra's format {version!r}, and this version reads formats {_PLAIN} and {_EXTENDED}; "
                     "upgrade Recurra"
                 )
-            keys = _choose(tensors.keys(), prefix)
+            quantized, present = version == _EXTENDED, set(tensors.keys())
+            grids = {key for key in present if quantized and key.endswith((SCALE, ZERO_POINT))}
+            keys = _state_dict.choose(present - grids, prefix)
+            keys |= {
+                name + end: key + end for name, key in keys.items() for end in (SCALE, ZERO_POINT) if key + end in grids
+            }
             types = {key: tensors.get_slice(key).get_dtype() for key in keys.values()}
             arrays = _read_bfloat16(path, {key for key in types if types[key] == "BF16"})
             for key in types.keys() - arrays.keys():
-                if types[key] not in ("F32", "F16"):
+                if types[key] not in ("F32", "F16") and not (quantized and types[key] == "I8"):
                     raise wrong_type(key, types[key])
-                arrays[key] = as_weights(key, tensors.get_tensor(key))
+                arrays[key] = tensors.get_tensor(key)
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{_diagnose(start)} ({error})") from None
-    weights = {name: arrays[key] for name, key in keys.items()}
-    layers = _as_saved(metadata, weights) if _VERSION_KEY in metadata else Layers(_cell(weights, nonlinearity), weights)
-    if nonlinearity not in (None, layers.cell):
-        raise ValueError(f"nonlinearity is {nonlinearity!r}, but the file's cell is {layers.cell}; leave it out")
-    return layers
+        raise ValueError(f"it is truncated or damaged ({error})") from None
+    weights = {name: arrays[key].copy() if quantized else _widened(key, arrays[key]) for name, key in keys.items()}
+    if _VERSION_KEY in metadata:
+        return _state_dict.agreeing(_as_saved(metadata, weights), nonlinearity)
+    return _state_dict.infer(weights, nonlinearity)
 
 
-def _diagnose(start: bytes) -> str:
-    if start.startswith(_PYTORCH_FILES):
-        return "it looks like a file from torch.save; use Model.from_torch, or save the weights as safetensors"
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer; fetch the weights with `git lfs pull`"
-    if start[8:9] == b"{" or len(start) <= 8:
-        return "it is truncated or damaged"
-    return "it is not a safetensors file; Model.from_onnx reads ONNX"
-
-
-def _choose(keys: Iterable[str], prefix: str | None) -> dict[str, str]:
-    """The key of each weight of the one stack meant."""
-    stacks: dict[str, dict[str, str]] = defaultdict(dict)
-    keys = sorted(keys)
-    for key in keys:
-        if match := _KEY.fullmatch(key):
-            name = match[2] + (match[3] or "_l0")
-            if (other := stacks[match[1]].setdefault(name, key)) != key:
-                raise ValueError(f"{other!r} and {key!r} name the same weight; remove one")
-    if not stacks:
-        some = ", ".join(map(repr, keys[:8])) + ", ..." * (len(keys) > 8)
-        raise ValueError(f"no tensor is named like PyTorch's weight_hh_l0 or weight_hh; it has {some or 'none at all'}")
-    candidates = ", ".join(repr(each.removesuffix(".")) for each in stacks)
-    if prefix is None:
-        if len(stacks) > 1:
-            raise ValueError(f"it holds {len(stacks)} recurrent layers; choose one with prefix=: {candidates}")
-        return next(iter(stacks.values()))
-    for each in prefix, f"{prefix}.":
-        if each in stacks:
-            return stacks[each]
-    raise ValueError(f"no recurrent layer has the prefix {prefix!r}; choose from {candidates}")
-
-
-def _read_bfloat16(path: Path, keys: set[str]) -> dict[str, Array]:
-    """NumPy lacks the type, and safetensors gives raw bytes only for a whole file."""
+def _read_bfloat16(path: Path, keys: set[str]) -> dict[str, NDArray[Any]]:
+    """As their bits, which safetensors gives only for a whole file."""
     tensors = safetensors.deserialize(path.read_bytes()) if keys else []
-    return {
-        key: (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
-        for key, tensor in tensors
-        if key in keys
-    }
+    return {key: np.frombuffer(each["data"], "<u2").reshape(each["shape"]) for key, each in tensors if key in keys}
 
 
-def _cell(weights: Mapping[str, Array], nonlinearity: str | None) -> str:
-    rows, hidden = len(matrix(weights, "weight_hh_l0")), hidden_size(weights)
-    cells = [cell for cell, gates in GATES.items() if gates * hidden == rows]
-    if not cells or hidden == 0:
-        raise ValueError(f"weight_hh_l0 has {rows} rows for {hidden} units; an LSTM has 4 a unit, a GRU 3 and an RNN 1")
-    if len(cells) == 1:
-        return cells[0]
-    if nonlinearity not in cells:
-        raise ValueError(
-            "it holds an RNN, whose weights do not tell its activation; pass nonlinearity='tanh' or 'relu'"
-        )
-    return nonlinearity
+def _widened(key: str, values: NDArray[Any]) -> Array:
+    return as_weights(key, (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values)
 
 
-def _as_saved(metadata: Mapping[str, str], weights: Mapping[str, Array]) -> Layers:
+def _as_saved(metadata: Mapping[str, str], weights: Mapping[str, NDArray[Any]]) -> Layers:
     flags = {"0": False, "1": True}
     try:
         cell = {cell: cell for cell in GATES}[metadata["cell"]]
         reverse, reset_before = flags[metadata["reverse"]], flags[metadata["reset_before"]]
+        batch_first = flags[metadata.get("batch_first", "0")]
         cell_clip, gate_clip = float(metadata["cell_clip"]), float(metadata["gate_clip"])
-    except (KeyError, ValueError) as error:
+        coupled, names = flags[metadata.get("coupled", "0")], {name: name for name in ACTIVATIONS}
+        listed = json.loads(metadata.get("activations", "[]"))
+        activations = tuple((names[name], float(alpha), float(beta)) for name, alpha, beta in listed)
+    except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"its metadata is damaged at {error}: {dict(metadata)}") from None
-    return Layers(cell, weights, reverse, cell_clip, gate_clip, reset_before)
+    return Layers(cell, weights, reverse, cell_clip, gate_clip, reset_before, batch_first, activations, coupled)

@@ -38,6 +38,7 @@ def assert_same(model, other):
         lambda: torch.nn.GRUCell(5, 12),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the Model leaves out")
 def test_a_checkpoint_loads_with_its_sizes_inferred(write, make, prefix, dtype):
     layer = make().to(dtype)
     path = write(layer.state_dict(prefix=prefix) | {"head.weight": torch.ones(3), "steps": torch.tensor(7)})
@@ -89,10 +90,21 @@ def test_the_first_format_stays_readable_and_a_later_one_is_refused(write):
     options = {"cell": "lstm", "reverse": "1", "cell_clip": "0.25", "gate_clip": "inf", "reset_before": "0"}
     path = write(layer.state_dict(), options | {"recurra_format": "1"})
     assert_same(recurra.Model.load(path), recurra.Model.from_torch(layer))
-    with pytest.raises(ValueError, match=r"format '2'.*upgrade"):
-        recurra.Model.load(write(layer.state_dict(), options | {"recurra_format": "2"}))
+    with pytest.raises(ValueError, match=r"format '3'.*upgrade"):
+        recurra.Model.load(write(layer.state_dict(), options | {"recurra_format": "3"}))
     with pytest.raises(ValueError, match="metadata is damaged at 'mgu'"):
         recurra.Model.load(write(layer.state_dict(), options | {"recurra_format": "1", "cell": "mgu"}))
+
+
+def test_saving_over_a_file_or_through_a_link_keeps_its_permissions(tmp_path):
+    path, link, model = tmp_path / "x", tmp_path / "link", recurra.Model.from_torch(torch.nn.GRU(5, 12))
+    path.touch()
+    link.symlink_to(path)
+    for target, mode in (path, 0o600), (link, 0o664):
+        path.chmod(mode)
+        model.save(target)
+        assert (path.stat().st_mode & 0o777, link.is_symlink()) == (mode, True)
+    assert_same(recurra.Model.load(link), model)
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path):
@@ -131,9 +143,10 @@ def test_weights_that_make_no_layer_are_named(write, change, cause):
 def test_a_file_of_another_kind_is_named(write, tmp_path):
     with pytest.raises(ValueError, match=r"no tensor is named like.*'kernel'"):
         recurra.Model.load(path := write({"kernel": torch.ones(1)}))
-    torch.save({}, path)
-    with pytest.raises(ValueError, match=r"torch\.save"):
-        recurra.Model.load(path)
+    np.savez(tmp_path / "x.npz", **torch.nn.GRU(2, 3).state_dict())
+    with pytest.raises(ValueError, match=r"NumPy \.npz.*from_torch\(numpy\.load"):
+        recurra.Model.load(tmp_path / "x.npz")
+    assert recurra.Model.from_torch(np.load(tmp_path / "x.npz")).output_size == 3
     for text, cause in ("version https://git-lfs.github.com/spec/v1", "LFS"), ("any other text", "not a safetensors"):
         path.write_text(text)
         with pytest.raises(ValueError, match=cause):
