@@ -1,0 +1,99 @@
+"""Terms in PyTorch's operations: those that are hoisted, and a whole program where a gradient is differentiated again.
+
+A value is [steps, batch, width]. Its first two sizes are 1 where it does not vary with them.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recurra.scanning._terms import Term, ancestors
+
+Values = dict[Term, Tensor]
+
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "power": torch.pow,
+    "less_equal": torch.le,
+    "equal": torch.eq,
+    "select": lambda condition, chosen, otherwise: torch.where(condition != 0, chosen, otherwise),
+    "copy": torch.clone,
+    "sum": lambda x: x.sum(-1, True),
+    "largest": lambda x: x.detach().amax(-1, True),
+}
+_COMPARISONS = ("less", "less_equal", "equal")  # integers are compared before they are rounded
+
+
+def evaluate(wanted: Iterable[Term], values: Values, real: torch.dtype) -> list[Tensor]:
+    """`values` has the leaves, and gets all that is computed."""
+    wanted = list(wanted)
+    for term in ancestors(wanted, lambda term: term in values or term.op == "custom"):
+        if term not in values:
+            values[term] = _custom(term, values, real) if term.op == "custom" else _compute(term, values, real)
+    return [values[term] for term in wanted]
+
+
+def _compute(term: Term, values: Values, real: torch.dtype) -> Tensor:
+    op, width, detail = term.op, term.width, term.detail
+    x = [values[operand] for operand in term.operands]
+    if op == "constant":
+        return torch.full((), detail, dtype=torch.float64, device="cpu").expand(1, 1, width)
+    if op == "slice":
+        return x[0].narrow(-1, detail, width)
+    if op == "broadcast":
+        return x[0].expand(-1, -1, width)
+    if op == "gather":
+        return x[0].index_select(-1, torch.tensor(detail, device="cpu"))
+    if op == "concat":
+        steps, batch = (max(each.shape[axis] for each in x) for axis in (0, 1))
+        exact = any(not each.is_floating_point() for each in x)
+        return torch.cat([each.to(torch.float64 if exact else real).expand(steps, batch, -1) for each in x], -1)
+    if op == "lookup":
+        return torch.embedding(x[1], x[0].long(), detail).flatten(2)
+    if op == "product":
+        return x[0].to(real) @ x[1]
+    exact = op in _COMPARISONS and any(not each.is_floating_point() for each in x)
+    function = _FUNCTIONS.get(op) or getattr(torch, op)
+    return function(*(each.to(torch.float64 if exact else real) for each in x)).to(real)
+
+
+@functools.lru_cache(maxsize=256)
+def _read_by_rules(custom: Term) -> list[Term]:
+    """What its rules take from the step, other than its own result."""
+    value, incoming = custom.operands[:2]
+    inner = {value, incoming}
+    for term in ancestors(custom.operands[3::2], lambda term: term.number <= incoming.number):
+        if not inner.isdisjoint(term.operands):
+            inner.add(term)
+    return [
+        term
+        for term in ancestors(custom.operands[3::2], lambda term: term not in inner or term is value)
+        if term not in inner
+    ]
+
+
+def _custom(term: Term, values: Values, real: torch.dtype) -> Tensor:
+    value, *given = evaluate([term.operands[0], *term.operands[2::2], *_read_by_rules(term)], values, real)
+    steps, batch = (max(each.shape[axis] for each in (value, *given) if each.dim() == 3) for axis in (0, 1))
+    result: Tensor = _Custom.apply(term, value.expand(steps, batch, -1), *given)
+    return result
+
+
+class _Custom(torch.autograd.Function):
+    """Takes its term, its value, its arguments, and what its rules read."""
+
+    @staticmethod
+    def forward(ctx: Any, term: Term, value: Tensor, *given: Tensor) -> Tensor:
+        result = value.clone()
+        ctx.term = term
+        ctx.save_for_backward(result, *given[len(term.operands[2::2]) :])
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Sequence[Tensor | None]:
+        result, *read = ctx.saved_tensors
+        values = dict(zip((*ctx.term.operands[:2], *_read_by_rules(ctx.term)), (result, gradient, *read), strict=True))
+        rules = evaluate(ctx.term.operands[3::2], values, result.dtype)
+        return None, None, *(rule.expand(*result.shape[:2], -1) for rule in rules), *[None] * len(read)

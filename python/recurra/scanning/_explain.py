@@ -1,0 +1,66 @@
+"""What `scan` would do with a cell."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+
+from recurra import _core
+from recurra.nn._autograd import records_gradients
+from recurra.nn._explain import Choice, Explanation
+from recurra.scanning._program import Program
+from recurra.scanning._scan import Cell, arguments_of, find_program, why_pytorch_must_see_the_steps
+from recurra.scanning._terms import Term
+from recurra.scanning._unfit import Unfit
+
+
+def explain_cell(
+    cell: Cell,
+    xs: Any,
+    state: Any,
+    *,
+    lengths: Any = None,
+    resets: Any = None,
+    reverse: bool = False,
+    batch_first: bool = False,
+    strict: bool = False,
+) -> Explanation:
+    why = why_pytorch_must_see_the_steps()
+    given = arguments_of(cell, xs, state, lengths, resets, reverse, batch_first, why is not None)
+    try:
+        if why is not None:
+            raise Unfit(why)
+        program, reached = find_program(cell, given)
+    except Unfit as unfit:
+        if strict and why is None:
+            raise NotImplementedError(f"Recurra cannot run this cell: {unfit}") from None
+        return Explanation([Choice(0, "forward", "pytorch", str(unfit))])
+    batch, threads = _core.Batch.dense(given.steps.count, given.steps.batch), torch.get_num_threads()
+    forward = program.inference.scan
+    reason = "; ".join([*_parts(program), forward.explain(batch, threads)])
+    choices = [Choice(0, "forward", forward.instruction_set(), reason)]
+    if records_gradients([*given.xs, *given.state, *reached]):
+        results = len(program.trace.outputs) + len(program.updates)
+        backward = program.derivative((True,) * results, (True,) * len(program.leaves))[0].scan
+        choices.append(Choice(0, "backward", backward.instruction_set(), backward.explain(batch, threads)))
+    return Explanation(choices)
+
+
+def _title(term: Term) -> str:
+    return f"product {term.operands[0].width} x {term.width}" if term.op == "product" else term.op
+
+
+def _counted(terms: list[Term]) -> str:
+    return ", ".join(title + f" ({count} times)" * (count > 1) for title, count in Counter(map(_title, terms)).items())
+
+
+def _parts(program: Program) -> list[str]:
+    constants = [f"state {index}" for index, new in enumerate(program.trace.next_states) if new is None]
+    draws = sum(term.op == "input" and not isinstance(term.detail, int) for term in program.sources)
+    parts = {
+        "hoisted": ", ".join(filter(None, [_counted(program.hoisted), f"{draws} random draws" * (draws > 0)]))
+        or "nothing",
+        "constant": ", ".join(constants),
+        "at each step": _counted(program.products),
+    }
+    return [f"{title}: {text}" for title, text in parts.items() if text]
