@@ -1,0 +1,1 @@
+"""Flax's `RNN` on Recurra. Only its scan is replaced, so flipping, lengths and random numbers remain Flax's own."""

@@ -1,0 +1,1 @@
+"""Keras's recurrent layers on Recurra, on the JAX and PyTorch back ends."""

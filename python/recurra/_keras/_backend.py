@@ -1,0 +1,38 @@
+"""What differs between Keras's back ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+Tensor = Any
+Weights = dict[str, Tensor]  # in PyTorch's layout and order
+
+
+class Backend:
+    """As it stands, one that Recurra lacks."""
+
+    # Whether the output at masked steps before the first real one is the initial state. Otherwise it is zero.
+    repeats_initial_state = False
+
+    def is_symbolic(self) -> bool:
+        """Whether Keras is only working out shapes."""
+        return False
+
+    def device_obstacle(self) -> str | None:
+        return f"Recurra serves Keras on JAX and PyTorch, and this is {keras.backend.backend()}"
+
+    def obstacle(self, dtype: str) -> str | None:
+        """Of a layer that computes in this type, on the device in use."""
+        return self.device_obstacle()
+
+    def has_hooks(self, cell: Any) -> bool:
+        """Whether the back end runs code of the user's around each call of the cell."""
+        return False
+
+    def forget_compiled(self) -> None:
+        """Or a function that has been compiled would stay as it was."""
+
+    def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
+        """Return y and the final states. x and y have time first, and `lengths` may be None."""
+        raise NotImplementedError(self.device_obstacle())

@@ -1,0 +1,47 @@
+"""Keras on PyTorch, by way of PyTorch's adapter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from keras import ops
+
+from recurra._keras._backend import Backend, Tensor, Weights
+from recurra.nn import _route
+from recurra.nn._engine import DATA_TYPES
+from recurra.nn._tracers import is_exporting
+
+
+def _device() -> str:
+    """Keras moves every operand to one device."""
+    kind: str = ops.zeros(()).device.type
+    return kind
+
+
+class Torch(Backend):
+    def is_symbolic(self) -> bool:
+        return _device() == "meta"
+
+    def device_obstacle(self) -> str | None:
+        kind = _device()
+        return None if kind == "cpu" else f"Recurra replaces Keras's loop only on a CPU, and this is a {kind} device"
+
+    def obstacle(self, dtype: str) -> str | None:
+        if why := self.device_obstacle():
+            return why
+        if is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return "an exported model must run without Recurra"
+        if dtype == "float64" and ops.convert_to_tensor(torch.zeros((), dtype=torch.float64)).dtype != torch.float64:
+            return "it is float64, which Keras's operations narrow to float32"
+        return None if getattr(torch, dtype) in DATA_TYPES else f"Recurra has no kernels for {dtype}"
+
+    def has_hooks(self, cell: Any) -> bool:
+        return bool(cell._forward_pre_hooks or cell._forward_hooks or cell._backward_pre_hooks or cell._backward_hooks)
+
+    def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
+        stack = kind, x.shape[-1], states[0].shape[-1], 0, 1, "forward", "bias_ih" in weights, 0.0, None
+        # Copies, since a stateful layer overwrites its states before the backward pass reads them.
+        stacked = [state[None].clone() for state in states]
+        hx = stacked if kind == "lstm" else stacked[0]
+        y, *last = _route.run(stack, False, x, hx, lengths, None, [*weights.values()], False)
+        return [y, *(state[0] for state in last[: len(states)])]

@@ -1,0 +1,5 @@
+"""Recurrent layers for JAX, computed by Recurra on a CPU."""
+
+from recurra.jax._rnn import rnn
+
+__all__ = ["rnn"]

@@ -1,0 +1,43 @@
+"""One pass of one layer, as a description and a flat list of named arrays. An absent array stands for zeros.
+
+    x [T, *batch, I]    h, c [*batch, H]    lengths [*batch]    resets [T, *batch]    the four weights
+    y, cells [T, *batch, H]    hn, cn [*batch, H]    reserve [T, *batch, bytes]
+
+A name with a "d" in front is that array's tangent or gradient. There may be any number of batch axes, so `vmap` adds
+one and reshapes nothing. On a CPU each row of the reserve stands alone, so it can be mapped and sharded as x is.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+Array = Any  # or its abstract value
+Arrays = dict[str, Array]
+
+WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+INPUTS = ("x", "h", "c", "lengths", "resets", *WEIGHTS)
+_BY_STEP = ("x", "resets", "y", "cells", "reserve")
+
+
+class Call(NamedTuple):
+    kind: str
+    reverse: bool
+    backend: str
+    pass_: Literal["forward", "tangent", "backward"]
+    operands: tuple[str, ...]
+    results: tuple[str, ...]
+
+    def named(self, operands: Sequence[Array]) -> Arrays:
+        return dict(zip(self.operands, operands, strict=True))
+
+
+def batch_axis(name: str) -> int | None:
+    """The first of an array's batch axes."""
+    stem = name.removeprefix("d")
+    return None if stem in WEIGHTS else int(stem in _BY_STEP)
+
+
+def by_axis(name: str, rank: int, batch: Sequence[Any]) -> list[Any]:
+    """An entry for each axis of an array: those of `batch` for its batch axes, and None for the others."""
+    first = batch_axis(name)
+    start = [] if first is None else [*[None] * first, *batch]
+    return start + [None] * (rank - len(start))
