@@ -12,6 +12,7 @@ import torch
 import recurra
 from recurra.bench import _command, _cudnn, _gpu_floor, _suite
 from recurra.cli import main
+from recurra.nn import _step
 
 SMALL = "hidden=32,steps=9,batch=5"
 
@@ -98,6 +99,19 @@ def test_a_keyword_row_is_compared_with_the_detour_and_the_plain_call(bench, dev
     assert bench(name, "--pass", "infer", device=device)[0] == 1
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float64"])
+def test_a_precision_holds_for_both_sides_and_ends_with_the_run(bench, device, precision, engine_calls, monkeypatch):
+    small = [replace(row, input=8, hidden=32, steps=6, batch=8) for row in _suite.suite()]
+    monkeypatch.setattr(_suite, "suite", lambda: small)
+    words = "resets", "--shape", f"{SMALL},dtype=float16", "--precision", precision, "--peers", "torch"
+    status, report = bench(*words, device=device)
+    assert status == 0
+    assert {result["row"]["dtype"] for result in report["results"]} == {precision}
+    assert not any(settings.tf32 for _, settings in engine_calls)
+    assert not any(result["cudnn"] or result["onnxruntime"]["ms"] for result in report["results"])
+    assert torch.backends.cudnn.rnn.fp32_precision == "tf32"
+
+
 def test_a_wrong_gradient_fails_training_alone(bench, monkeypatch, capsys):
     forward = recurra.nn.LSTM.forward
 
@@ -123,11 +137,47 @@ def test_a_row_that_raises_does_not_lose_the_next(bench, monkeypatch):
 
 
 def test_a_losing_row_is_printed(bench, monkeypatch, capsys):
-    times = iter([1.0, 4.0])
+    times = iter([[1.0] * 5, [4.0] * 5])
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.setattr("recurra.bench._measure.median_ms", lambda *_: next(times))
+    monkeypatch.setattr("recurra.bench._measure.times_ms", lambda *_: next(times))
     assert bench("--shape", SMALL, "--pass", "infer")[0] == 0
     assert "Slower than a peer\n  lstm-h32-t9-b5, infer, called: 0.25x" in capsys.readouterr().out
+
+
+def test_a_file_of_shapes_runs_and_its_names_stay_text(bench, tmp_path, capsys):
+    name = "[bold]$\\x$\x1b"
+    lines = "name,device,hidden,steps,batch,owner", f"{name},,8,3,2,me", "elsewhere,gpu,8,3,2,"
+    (tmp_path / "mine.csv").write_text("\n".join(lines))
+    status, report = bench("mine.csv", "--pass", "infer", "--peers", "torch")
+    printed = capsys.readouterr()
+    assert (status, [result["row"]["name"] for result in report["results"]]) == (0, [name])
+    assert "\n[bold]$\\x$\\x1b infer" in printed.out
+    assert "mine.csv has columns that are not used: ['owner']" in printed.err
+    assert (tmp_path / "recurra-bench.png").exists()
+
+
+def test_a_noisy_timing_shows_its_spread(bench, monkeypatch, capsys):
+    times = iter([[2.0, 2.01, 2.0, 1.99, 50.0], [1.2, 0.1, 1.0, 0.8, 9.0]])
+    monkeypatch.setattr("recurra.bench._measure.times_ms", lambda *_: next(times))
+    (result,) = bench("--shape", SMALL, "--pass", "infer", "--peers", "torch")[1]["results"]
+    assert (result["recurra"]["ms"], result["recurra"]["spread"]) == ({"called": 1}, {"called": pytest.approx(0.2)})
+    assert "\n    noisy: Recurra called ±20%\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("cell", ["lstm", "relu"])
+def test_a_stepped_row_compares_pytorch_s_cell_with_itself_under_install(bench, device, cell, capsys, monkeypatch):
+    words = "--shape", f"{SMALL},cell={cell},stepped=1", "--backend", "stepwise" if device == "cuda" else "baseline"
+    with recurra.report() as found:
+        status, report = bench(*words, device=device)
+    assert (status, report["means"]) == (0, [])
+    assert all(result["recurra"]["ms"].keys() == modes(device) and result["kernels"] for result in report["results"])
+    assert "Cells under install(), microseconds a step" in capsys.readouterr().out
+    assert "Cell(32, 32" in str(found)
+    assert "install() is not in effect" in str(found)
+
+    run = _step.Step._train
+    monkeypatch.setattr(_step.Step, "_train", lambda step, tensors: run(step, (tensors[0] * 1.01, *tensors[1:])))
+    assert bench("--shape", f"{words[1]},input=7", *words[2:], "--pass", "train", device=device)[0] == 1
 
 
 def test_an_interrupted_run_keeps_its_rows(bench, monkeypatch):
@@ -164,6 +214,9 @@ def test_a_missing_matplotlib_costs_only_the_chart(bench, monkeypatch, capsys):
         (["--backend", "fastest"], "--backend: there is no back end called 'fastest'"),
         (["--output", "nowhere/x.json"], "cannot write nowhere/x.json"),
         (["--device", "gpu"], "no GPU here"),
+        (["gone.csv"], "cannot read gone.csv: No such file"),
+        (["--edges"], "--edges has no CPU rows"),
+        (["--precision", "tf32"], "needs an NVIDIA GPU"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(bench, words, cause, monkeypatch, capsys):

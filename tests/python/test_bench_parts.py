@@ -33,6 +33,25 @@ def test_choosing_a_pass_drops_the_rows_without_it():
         Selection(names=("tts",), only_pass="train").rows("gpu")
 
 
+def test_edge_rows_run_by_name_or_all_together():
+    rows = Selection(names=("science", "codec"), groups=("edges",)).rows("gpu")
+    assert [row.name for row in rows[:3]] == ["science", "codec", "pedal"]
+    assert set(rows) & set(suite()) == {gpu_row("codec")}
+    assert len(rows) == len(set(rows)) == 10
+
+
+@pytest.mark.parametrize("precision", ["tf32", "float32"])
+def test_a_tf32_setting_takes_the_float32_rows_and_converts_only_named_ones(precision):
+    rows = Selection(precision=precision).rows("gpu")
+    assert set(rows) == {row for row in suite() if (row.device, row.dtype) == ("gpu", "float32")}
+    assert [row.dtype for row in Selection(("transducer",), precision=precision).rows("gpu")] == ["float32"]
+
+
+def test_another_precision_converts_every_row():
+    rows = Selection(precision="bfloat16").rows("gpu")
+    assert [(row.name, row.dtype) for row in rows] == [(row.name, "bfloat16") for row in Selection().rows("gpu")]
+
+
 def test_lengths_fall_evenly_to_an_eighth():
     assert parse_shape("hidden=4,steps=80,batch=3").lengths() == [80, 45, 10]
     assert parse_shape("hidden=4,steps=3,batch=2").lengths() == [3, 1]
@@ -83,6 +102,12 @@ def test_the_floor_follows_the_tf32_switch_on_a_gpu_alone(precision, floor):
     with tf32(precision == "tf32"):
         assert error_floor(torch.float32, torch.device("cuda")) == floor
         assert error_floor(torch.float32, torch.device("cpu")) == 2e-6
+
+
+def test_the_floor_is_true_float32_s_under_nvidia_s_override(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    with tf32(True):
+        assert error_floor(torch.float32, torch.device("cuda")) == 2e-6
 
 
 def test_means_leave_out_failures_and_detours_and_the_resident_one_large_and_packed_rows():

@@ -5,6 +5,8 @@ from collections import defaultdict
 
 import torch
 
+from recurra._machine import uses_tf32
+
 Tensors = dict[str, torch.Tensor]
 Errors = dict[str, float]
 
@@ -13,16 +15,10 @@ _TINY = 256
 _FLOORS = {torch.float64: 1e-12, torch.float32: 2e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 
 
-def uses_tf32(device: torch.device) -> bool:
-    """Whether float32 recurrent layers may round their operands on this device."""
-    precision: str = torch.backends.cudnn.rnn.fp32_precision  # type: ignore[attr-defined]
-    return device.type == "cuda" and not torch.version.hip and precision == "tf32"
-
-
-def error_floor(dtype: torch.dtype, device: torch.device) -> float:
+def error_floor(dtype: torch.dtype, device: torch.device, for_cell: bool = False) -> float:
     """The error that passes however well PyTorch does."""
     # TF32 has float16's mantissa.
-    return _FLOORS[torch.float16 if dtype == torch.float32 and uses_tf32(device) else dtype]
+    return _FLOORS[torch.float16 if dtype == torch.float32 and uses_tf32(device, for_cell) else dtype]
 
 
 def relative_errors(results: Tensors, reference: Tensors) -> Errors:

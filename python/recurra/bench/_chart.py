@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from recurra._terminal import printable
 from recurra.bench._results import MODES, Result
 
 _COLOURS = {"called": "#2a6fb0", "graphed": "#e8923a"}
@@ -26,7 +27,7 @@ def draw(results: Sequence[Result], title: str, path: Path) -> None:
 
     ratios = [s for r in results for mode in MODES if not r.failure and (s := r.speedup(mode))]
     panels[0].set_xlim(min([1, *ratios]) / 1.6, max([2, *ratios]) * 1.6)
-    panels[0].set_yticks(range(len(rows)), [row.name for row in rows])
+    panels[0].set_yticks(range(len(rows)), [printable(row.name) for row in rows], parse_math=False)
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
     bars = {bar.get_label(): bar for axes in panels for bar in axes.containers}
     if len(bars) > 1:

@@ -7,7 +7,7 @@ import importlib.util
 import json
 import platform
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,8 @@ import torch
 from rich.console import Console
 
 import recurra
-from recurra._machine import choose_device, device_name
+from recurra._machine import choose_device, device_name, uses_tf32
 from recurra._terminal import CommandError, make_console, printable
-from recurra.bench._accuracy import uses_tf32
 from recurra.bench._measure import measure
 from recurra.bench._results import Result, as_json
 from recurra.bench._serving import has_onnxruntime
@@ -36,6 +35,7 @@ class Options:
     budget: float
     output: Path
     command: tuple[str, ...]
+    all_peers: bool
 
 
 def run(selection: Selection, options: Options) -> int:
@@ -43,12 +43,33 @@ def run(selection: Selection, options: Options) -> int:
     device = choose_device(options.device)
     rows = selection.rows("gpu" if device.type == "cuda" else "cpu")
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(recurra.backend(options.backend))
-        except ValueError as error:
-            raise CommandError(f"--backend: {error}") from error
+        stack.enter_context(forcing(options.backend))
+        if selection.precision in ("tf32", "float32"):
+            stack.enter_context(_tf32(selection.precision == "tf32"))
+        if selection.precision == "tf32" and not uses_tf32(device):
+            raise CommandError("--precision tf32 needs an NVIDIA GPU, and NVIDIA_TF32_OVERRIDE must not be 0")
         stack.enter_context(capturable_stream(device))
         return _Run(rows, device, options).execute()
+
+
+def forcing(backend: str) -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    try:
+        stack.enter_context(recurra.backend(backend))
+    except ValueError as error:
+        raise CommandError(f"--backend: {error}") from error
+    return stack
+
+
+@contextlib.contextmanager
+def _tf32(on: bool) -> Iterator[None]:
+    """Set PyTorch's switches of layers and of cells, which both sides obey."""
+    with contextlib.ExitStack() as stack:
+        switches: list[Any] = [torch.backends.cudnn.rnn, torch.backends.cuda.matmul]
+        for switch in switches:
+            stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = "tf32" if on else "ieee"
+        yield
 
 
 def _recurra_version() -> str:
@@ -73,7 +94,7 @@ def _setting(device: torch.device, options: Options) -> dict[str, Any]:
             "recurra": _recurra_version(),
             "torch": torch.__version__,
             "onnxruntime": None
-            if on_gpu or not has_onnxruntime()
+            if on_gpu or not (options.all_peers and has_onnxruntime())
             else importlib.import_module("onnxruntime").__version__,
             "cuda": torch.version.cuda if on_gpu else None,
             "hip": torch.version.hip if on_gpu else None,
@@ -88,13 +109,13 @@ class _Run:
         self._rows, self._device, self._options = rows, device, options
         self._setting = _setting(device, options)
         self._console: Console = make_console()
-        self._table = Table(self._console, rows)
+        self._table = Table(self._console, rows, options.all_peers)
         self._results: list[Result] = []
 
     def execute(self) -> int:
         self._save()  # a path that cannot be written is better found now
         self._console.print(self._title(), style="bold")
-        if self._device.type == "cpu" and not has_onnxruntime():
+        if self._device.type == "cpu" and self._options.all_peers and not has_onnxruntime():
             self._console.print("ONNX Runtime is left out: pip install onnx onnxruntime")
         self._table.header()
         try:
@@ -107,7 +128,7 @@ class _Run:
 
     def _measure_rows(self) -> None:
         for row in self._rows:
-            for result in measure(row, self._device, self._options.budget):
+            for result in measure(row, self._device, self._options.budget, self._options.all_peers):
                 self._results.append(result)
                 self._save()  # now, so that even a killed run leaves its rows
                 self._table.add(result)
@@ -141,7 +162,7 @@ class _Run:
         try:
             path.write_text(text + "\n", encoding="utf-8")
         except OSError as error:
-            raise _unwritable(path, error) from error
+            raise unwritable(path, error) from error
 
     def _chart(self) -> None:
         if importlib.util.find_spec("matplotlib") is None:
@@ -153,9 +174,9 @@ class _Run:
         try:
             draw(self._results, self._title(), path)
         except OSError as error:
-            raise _unwritable(path, error) from error
+            raise unwritable(path, error) from error
         self._console.print(f"Wrote {printable(str(path))}")
 
 
-def _unwritable(path: Path, error: OSError) -> CommandError:
+def unwritable(path: Path, error: OSError) -> CommandError:
     return CommandError(f"cannot write {path}: {error.strerror}; choose another --output")

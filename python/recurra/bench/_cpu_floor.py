@@ -6,6 +6,8 @@ from recurra import _core
 from recurra._cells import GATES
 from recurra.bench._suite import Row
 
+_BFLOAT16_GAINS = {"bf16": 2, "amx": 16}  # the most that these instructions add to the peak
+
 
 def weight_count(row: Row) -> int:
     """The elements of all the weight matrices, each of which takes part in one multiply-add a step."""
@@ -24,6 +26,8 @@ def floor_ms(row: Row, training: bool, threads: int) -> float:
     """The products at the measured peak; for a single step, one read of the weights if that takes longer."""
     itemsize = getattr(torch, row.dtype).itemsize
     seconds = operations(row, training) / _core.peak_flops(threads) * (2 if itemsize == 8 else 1)
+    if row.dtype == "bfloat16":
+        seconds /= max(_BFLOAT16_GAINS.get(name, 1) for name in ("none", *_core.extensions("auto")))
     if row.steps == 1:
         seconds = max(seconds, _core.read_seconds(weight_count(row) * itemsize, threads))
     return 1e3 * seconds

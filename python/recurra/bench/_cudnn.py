@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra import _core
-from recurra._machine import vendor_of
-from recurra.bench._accuracy import uses_tf32
+from recurra._machine import uses_tf32, vendor_of
 from recurra.bench._workload import Contender, Workload, data_of
 from recurra.nn import _engine
 from recurra.nn._call import Settings
@@ -21,7 +20,7 @@ _CONVERTING = "+float16"
 
 def algorithms(workload: Workload) -> list[str]:
     """Those to try on a row: none without cuDNN, or for what it has no words for."""
-    if vendor_of(workload.device) != "NVIDIA" or workload.row.keyword == "resets":
+    if vendor_of(workload.device) != "NVIDIA" or workload.row.keyword in ("resets", "stepped"):
         return []
     # Where the algorithm for small layers runs, it soon shows that others are hopeless.
     names = sorted(_core.cudnn_algorithms(), key=lambda name: name != "small_h")

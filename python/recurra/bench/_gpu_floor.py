@@ -7,8 +7,7 @@ import torch
 
 from recurra import _core
 from recurra._cells import GATES
-from recurra._machine import vendor_of
-from recurra.bench._accuracy import uses_tf32
+from recurra._machine import uses_tf32, vendor_of
 from recurra.bench._cpu_floor import operations, weight_count
 from recurra.bench._suite import Row
 from recurra.bench._timing import median_ms

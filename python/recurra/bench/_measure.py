@@ -13,8 +13,8 @@ from recurra.bench import _cpu_floor, _cudnn, _gpu_floor, _serving
 from recurra.bench._accuracy import Errors, Tensors, breach, error_floor, relative_errors
 from recurra.bench._results import Figures, Result
 from recurra.bench._suite import Row
-from recurra.bench._timing import CaptureError, capture, first_line, median_ms, peak_bytes
-from recurra.bench._workload import Contender, Workload
+from recurra.bench._timing import CaptureError, capture, first_line, median_ms, peak_bytes, times_ms
+from recurra.bench._workload import Contender, Workload, cell_of, data_of
 
 # A shape that is too large, or that a forced back end lacks, is no reason to lose the other rows.
 _ROW_ERRORS = (RuntimeError, ValueError, MemoryError)
@@ -22,8 +22,8 @@ _LONG_MS = 2000
 _HOPELESS = 10  # times another algorithm's call; a graph saves about half that at most
 
 
-def measure(row: Row, device: torch.device, budget: float) -> Iterator[Result]:
-    """The result of each pass of the row, as it finishes."""
+def measure(row: Row, device: torch.device, budget: float, all_peers: bool) -> Iterator[Result]:
+    """The result of each pass of the row, as it finishes. PyTorch is a peer in any case."""
     try:
         workload = Workload(row, device)
         reference = workload.reference()
@@ -34,7 +34,7 @@ def measure(row: Row, device: torch.device, budget: float) -> Iterator[Result]:
         result = Result(row, pass_)
         try:
             with torch.set_grad_enabled(pass_ == "train"):
-                _Pass(workload, reference, pass_ == "train", budget).fill(result)
+                _Pass(workload, reference, pass_ == "train", budget, all_peers).fill(result)
         except _ROW_ERRORS as error:
             result.failure = first_line(error)
         yield result
@@ -46,12 +46,13 @@ class _Pass:
     reference: Tensors
     training: bool
     budget: float
+    all_peers: bool
 
     def fill(self, result: Result) -> None:
         """Figures go in as they come, so that an error keeps those before it."""
         workload = self.workload
         ours, peer = workload.recurra(), workload.peer()
-        floor = error_floor(workload.dtype, workload.device)
+        floor = error_floor(workload.dtype, workload.device, result.row.keyword == "stepped")
         with contextlib.suppress(*_ROW_ERRORS):  # it plans both passes; the call says whether this one fails
             result.kernels = self._kernels(ours)
         result.torch.errors = self._errors(peer)
@@ -64,7 +65,7 @@ class _Pass:
             self._called(workload.plain(), result.plain)
         if workload.device.type != "cuda":
             result.floor_ms = _cpu_floor.floor_ms(result.row, self.training, torch.get_num_threads())
-            if not self.training:
+            if self.all_peers and not self.training:
                 _serving.fill(result, workload, self.reference, self.budget)
             return
 
@@ -74,9 +75,8 @@ class _Pass:
         if result.row.keyword:
             self._graphed(workload.plain(), result.plain)
         if fault := breach(self._graphed(peer, result.torch), result.torch.errors, floor):
-            del result.torch.ms["graphed"]
-            result.torch.why_no_graph = f"in its replay, {fault}"
-        for algorithm in _cudnn.algorithms(workload):
+            result.torch.disown_graph(fault)
+        for algorithm in _cudnn.algorithms(workload) if self.all_peers else ():
             try:
                 result.cudnn[algorithm] = self._cudnn(_cudnn.contender(workload, algorithm), result, floor)
             except _ROW_ERRORS as error:
@@ -95,32 +95,36 @@ class _Pass:
         if any(figures.ms["called"] > _HOPELESS * other.ms["called"] for other in result.cudnn.values()):
             figures.why_no_graph = "it is far behind another algorithm"
             return figures
-        figures.ms["called"] = median_ms(call, device, self.budget)
+        figures.record("called", times_ms(call, device, self.budget))
         if fault := breach(self._replayed(contender, call, figures), result.torch.errors, floor):
-            del figures.ms["graphed"]
-            figures.why_no_graph = f"in its replay, {fault}"
+            figures.disown_graph(fault)
         return figures
 
     def _kernels(self, ours: Contender) -> list[str]:
-        with torch.set_grad_enabled(self.training):
-            choices = recurra.explain(ours.layer.train(self.training), ours.input)
+        layer = ours.layer.train(self.training)
+        subject, x = (cell_of(layer), data_of(ours.input)[0]) if ours.installed else (layer, ours.input)
+        with torch.set_grad_enabled(self.training), ours.in_effect():
+            choices = recurra.explain(subject, x)
         return list(dict.fromkeys(choice.kernel for choice in choices))
 
     def _errors(self, contender: Contender) -> Errors:
-        results = contender.prepare(self.training)()
+        with contender.in_effect():
+            results = contender.prepare(self.training)()
         return relative_errors(contender.named(results), self.reference)
 
     def _called(self, contender: Contender, figures: Figures) -> None:
         call, device = contender.prepare(self.training), self.workload.device
-        figures.peak_bytes = peak_bytes(call, device)  # a warm-up too
-        figures.ms["called"] = median_ms(call, device, self.budget)
+        with contender.in_effect():
+            figures.peak_bytes = peak_bytes(call, device)  # a warm-up too
+            figures.record("called", times_ms(call, device, self.budget))
 
     def _graphed(self, contender: Contender, figures: Figures) -> Errors:
         """Time the replays, if the call can be captured, and return the errors of the last."""
         figures.why_no_graph = contender.why_no_graph
         if figures.why_no_graph:
             return {}
-        return self._replayed(contender, contender.prepare(self.training), figures)
+        with contender.in_effect():
+            return self._replayed(contender, contender.prepare(self.training), figures)
 
     def _replayed(self, contender: Contender, call: Callable[[], tuple[Any, ...]], figures: Figures) -> Errors:
         try:
@@ -132,5 +136,5 @@ class _Pass:
         for tensor in tensors.values():
             tensor.fill_(math.nan)
         graph.replay()
-        figures.ms["graphed"] = median_ms(graph.replay, self.workload.device, self.budget)
+        figures.record("graphed", times_ms(graph.replay, self.workload.device, self.budget))
         return relative_errors(tensors, self.reference)

@@ -1,14 +1,20 @@
 """ONNX Runtime as a peer: a graph of one node a layer, called in each of the two ways that its manual offers."""
 
+import contextlib
+import logging
+import platform
+import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, load_from_string, numpy_helper
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from recurra import _core
 from recurra._cells import ONNX_GATE_ORDERS, ONNX_NODES, onnx_attributes
 from recurra.bench._accuracy import Tensors
 from recurra.bench._suite import Row
@@ -56,6 +62,19 @@ def _graph(row: Row, layer: torch.nn.RNNBase, feeds: dict[str, Any], outputs: Se
     return bytes(model.SerializeToString())
 
 
+def _quantized(graph: bytes, per_channel: bool) -> bytes:
+    from onnxruntime.quantization import quantize_dynamic
+
+    # Without VNNI its 16-bit sums saturate, and its manual advises weights of 7 bits.
+    saturates = platform.machine() == "x86_64" and "vnni" not in _core.extensions("auto")
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)  # its advice would land in the table
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(load_from_string(graph), path, per_channel=per_channel, reduce_range=saturates)
+        return path.read_bytes()
+
+
 class Session:
     """Its threads spin after a call, so let it go before timing anything else."""
 
@@ -66,6 +85,7 @@ class Session:
         input: torch.Tensor | PackedSequence,
         state: Sequence[torch.Tensor],
         threads: int,
+        int8_scales: str | None = None,  # by "tensor" or by "channel"; None is float32
     ) -> None:
         self._row = row
         self._feeds: dict[str, Any] = {}
@@ -81,6 +101,8 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         graph = _graph(row, layer, self._feeds, self._outputs)
+        if int8_scales is not None:
+            graph = _quantized(graph, int8_scales == "channel")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def calls(self) -> list[Callable[[], Sequence[Any]]]:

@@ -20,6 +20,17 @@ class Figures:
     peak_bytes: int | None = None
     errors: dict[str, float] = field(default_factory=dict)  # by tensor
     why_no_graph: str | None = None
+    spread: dict[str, float] = field(default_factory=dict)  # by mode: half the interquartile range, over the median
+
+    def record(self, mode: str, times_ms: Sequence[float]) -> "Figures":
+        lower, median, upper = statistics.quantiles(times_ms, method="inclusive")
+        self.ms[mode], self.spread[mode] = median, (upper - lower) / (2 * median)
+        return self
+
+    def disown_graph(self, fault: str) -> None:
+        """A replay that is wrong has no time."""
+        del self.ms["graphed"], self.spread["graphed"]
+        self.why_no_graph = f"in its replay, {fault}"
 
 
 @dataclass
@@ -127,12 +138,12 @@ def as_json(setting: dict[str, Any], results: Sequence[Result], complete: bool) 
         for result in results
     ]
     averages = [asdict(mean) for mean in means(results)]
-    return _strict({"format": 1, **setting, "complete": complete, "results": rows, "means": averages})
+    return strict({"format": 1, **setting, "complete": complete, "results": rows, "means": averages})
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key.removesuffix("_"): _strict(item) for key, item in value.items()}
+        return {key.removesuffix("_"): strict(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -9,7 +9,7 @@ import recurra
 from recurra.bench._accuracy import Tensors, breach, error_floor, relative_errors
 from recurra.bench._cpu_floor import floor_ms
 from recurra.bench._results import Figures, Result, SingleStep
-from recurra.bench._timing import median_ms
+from recurra.bench._timing import times_ms
 from recurra.bench._workload import Workload
 
 # The peer's gates are approximations of its own, so this asks only that it computes the same thing.
@@ -48,7 +48,7 @@ def _onnxruntime(workload: Workload, reference: Tensors, threads: int, budget: f
         if fault := breach(errors, dict.fromkeys(errors, 0.0), _PEER_ERROR):
             raise RuntimeError(f"ONNX Runtime's {fault}")
         time.sleep(_SPINNING_SECONDS)
-        ways.append(Figures({"called": median_ms(call, workload.device, budget)}, errors=errors))
+        ways.append(Figures(errors=errors).record("called", times_ms(call, workload.device, budget)))
     return min(ways, key=lambda way: way.ms["called"])
 
 
@@ -62,4 +62,4 @@ def _stream(workload: Workload, reference: Tensors, budget: float) -> Figures:
     after = stream.state
     states = map(torch.from_numpy, after if isinstance(after, tuple) else (after,))
     errors = relative_errors({"output": output, **dict(zip(("h_n", "c_n"), states, strict=False))}, reference)
-    return Figures({"called": median_ms(lambda: stream.step(x), workload.device, budget)}, errors=errors)
+    return Figures(errors=errors).record("called", times_ms(lambda: stream.step(x), workload.device, budget))

@@ -10,6 +10,7 @@ from recurra.bench._results import MODES, Figures, Result, means
 from recurra.bench._suite import Row
 
 _CELL = 8
+_NOISY = 0.05  # a spread that is worth printing
 _SHORT_NAMES = {"standard": "std", "persistent_static": "stat", "persistent_dynamic": "dyn", "small_h": "small"}
 _DETOURS = {"resets": "the per-step loop", "lengths": "pack, torch.nn, unpack"}
 _WITHOUT = {"resets": "no resets", "lengths": "the same batch dense"}
@@ -49,12 +50,12 @@ def _error(figures: Figures) -> str:
 class Table:
     """Prints the header, a line for each result, and the summary."""
 
-    def __init__(self, console: Console, rows: Sequence[Row]) -> None:
+    def __init__(self, console: Console, rows: Sequence[Row], all_peers: bool) -> None:
         self._console = console
-        self._name_width = max(len("row"), *(len(row.name) for row in rows))
+        self._name_width = max(len("row"), *(len(printable(row.name)) for row in rows))
         self._modes = MODES if rows[0].device == "gpu" else MODES[:1]
-        self._cudnn_modes = MODES if rows[0].device == "gpu" else ()
-        self._peers = ("torch",) if rows[0].device == "gpu" else ("torch", "onnx rt")
+        self._cudnn_modes = MODES if all_peers and rows[0].device == "gpu" else ()
+        self._peers = ("torch", "onnx rt") if all_peers and rows[0].device == "cpu" else ("torch",)
 
     def header(self) -> None:
         """Two lines: the groups, then their columns."""
@@ -92,6 +93,8 @@ class Table:
         for name, side in zip(("torch.nn", "Recurra"), sides, strict=True):
             if side.why_no_graph:
                 self._console.print(f"    {name} not graphed: {side.why_no_graph}", style="dim")
+        if spreads := _noisy_timings(result):
+            self._console.print(f"    noisy: {', '.join(spreads)}", style="yellow")
 
     def summary(self, results: Sequence[Result]) -> None:
         """Means, the keyword rows' ratios, and the rows that lost or failed."""
@@ -99,6 +102,7 @@ class Table:
         self._section("Geometric mean of the ratios", _mean_lines(results))
         steps = [line for r in passed for line in _step_lines(r)]
         self._section("Single steps through stream.step, one thread each", steps)
+        self._section("Cells under install(), microseconds a step", [line for r in passed for line in _cell_lines(r)])
         self._section("Beyond torch.nn", [line for r in passed for line in _keyword_lines(r)])
         losses = [
             f"{result.row.name}, {result.pass_}, {mode}: {speedup:.2f}x{peer}"
@@ -115,12 +119,12 @@ class Table:
         self._section("FAILED, and left out of the means", failures)
 
     def _label(self, name: str, pass_: str) -> str:
-        return f"{name:<{self._name_width}} {pass_:<5}"
+        return f"{printable(name):<{self._name_width}} {pass_:<5}"
 
     def _section(self, title: str, lines: list[str]) -> None:
         if lines:
             self._console.print(f"\n{title}", style="bold")
-            self._console.print("\n".join(f"  {line}" for line in lines))
+            self._console.print("\n".join(f"  {printable(line)}" for line in lines))
 
 
 def _mean_lines(results: Sequence[Result]) -> list[str]:
@@ -141,12 +145,35 @@ def _step_lines(result: Result) -> list[str]:
     return [line]
 
 
+def _noisy_timings(result: Result) -> list[str]:
+    sides = {"torch.nn": result.torch, "ONNX Runtime": result.onnxruntime, "Recurra": result.recurra}
+    sides |= {f"cuDNN {_short_name(name)}": result.cudnn[name] for name in map(result.fastest_cudnn, MODES) if name}
+    if result.step:
+        sides |= {"stream.step": result.step.recurra, "ONNX Runtime's step": result.step.onnxruntime}
+    return [
+        f"{name} {mode} ±{spread:.0%}"
+        for name, side in sides.items()
+        for mode, spread in side.spread.items()
+        if spread >= _NOISY
+    ]
+
+
+def _cell_lines(result: Result) -> list[str]:
+    if result.row.keyword != "stepped":
+        return []
+    peer, ours, layer = (
+        _number(1e3 * side.ms["called"] / result.row.steps) for side in (result.torch, result.recurra, result.plain)
+    )
+    label = f"{result.row.name:<18} {result.pass_}"
+    return [f"{label}  torch.nn {peer}, Recurra {ours}; in one call of a layer, {layer}"]
+
+
 def _keyword_lines(result: Result) -> list[str]:
     keyword = result.row.keyword
     lines = []
     for mode in MODES:
         cost, speedup = result.keyword_cost(mode), result.speedup(mode)
-        if keyword and cost:
+        if keyword in _DETOURS and cost:
             line = (
                 f"{keyword + '=':<8} {result.pass_} {mode:<7} {cost - 1:+6.1%} time over "
                 f"{_WITHOUT[keyword]} ({_number(result.plain.ms[mode])} ms)"

@@ -20,7 +20,11 @@ class CaptureError(Exception):
 
 
 def median_ms(call: Callable[[], object], device: torch.device, budget: float, least: int = 5) -> float:
-    """The median wall time of a warm call, from an idle device to an idle device."""
+    return statistics.median(times_ms(call, device, budget, least))
+
+
+def times_ms(call: Callable[[], object], device: torch.device, budget: float, least: int = 5) -> list[float]:
+    """The wall times of a warm call, from an idle device to an idle device."""
     wait: Callable[[], None] = lambda: None  # noqa: E731
     if device.type == "cuda":
         wait = torch.cuda.current_stream().synchronize
@@ -31,8 +35,8 @@ def median_ms(call: Callable[[], object], device: torch.device, budget: float, l
         start = time.perf_counter()
         call()
         wait()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
+        times.append(1e3 * (time.perf_counter() - start))
+    return times
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:

@@ -1,7 +1,9 @@
 """A row made real: the layers, the data, and the calls that are compared."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -28,6 +30,16 @@ class Contender:
     input: Tensor | PackedSequence
     output_grad: Tensor
     why_no_graph: str | None
+    installed: bool = field(default=False, kw_only=True)
+
+    @contextlib.contextmanager
+    def in_effect(self) -> Iterator[None]:
+        """Its calls belong in this block."""
+        with contextlib.ExitStack() as stack:
+            if self.installed:
+                recurra.install()
+                stack.callback(recurra.uninstall)
+            yield
 
     def prepare(self, training: bool) -> Callable[[], tuple[Any, ...]]:
         """The call of one pass, for use with gradients enabled in training and only then."""
@@ -80,9 +92,8 @@ def _flatten(layer: torch.nn.RNNBase) -> None:
         accepted -= added
 
 
-def _step_by_step(resets: Tensor) -> _Forward:
+def _step_by_step(done: Tensor) -> _Forward:
     """The loop that recurrent PPO uses in CleanRL: one call a step, on a masked state."""
-    done = resets.float()
 
     def forward(layer: torch.nn.RNNBase, input: Tensor) -> tuple[Any, Any]:
         h = c = input.new_zeros(1, input.shape[1], layer.hidden_size)
@@ -94,6 +105,27 @@ def _step_by_step(resets: Tensor) -> _Forward:
         return torch.cat(outputs), (h, c)
 
     return forward
+
+
+@functools.lru_cache(maxsize=4)
+def cell_of(layer: torch.nn.RNNBase) -> torch.nn.RNNCellBase:
+    """PyTorch's cell, with the very weights of a one-layer stack."""
+    kind = {"LSTM": torch.nn.LSTMCell, "GRU": torch.nn.GRUCell}.get(layer.mode)
+    make = kind or functools.partial(torch.nn.RNNCell, nonlinearity=str(layer.nonlinearity))
+    cell: torch.nn.RNNCellBase = make(layer.input_size, layer.hidden_size, device="meta")
+    for name, weight in layer.named_parameters():
+        setattr(cell, name.removesuffix("_l0"), weight)
+    return cell
+
+
+def _through_a_cell(layer: torch.nn.RNNBase, input: Tensor) -> tuple[Any, Any]:
+    """The loop of a decoder or a policy."""
+    cell, is_lstm = cell_of(layer), layer.mode == "LSTM"
+    state, outputs = None, []
+    for x in input.unbind():
+        state = cell(x, state)
+        outputs.append(state[0] if is_lstm else state)
+    return torch.stack(outputs), state
 
 
 def _pack_and_unpack(host_lengths: Tensor) -> _Forward:
@@ -133,14 +165,18 @@ class Workload:
         self.lengths: Tensor | None = None  # of a padded batch, on the host
         if row.keyword == "resets":
             resets = torch.rand(row.steps, row.batch, device=device) < _RESET_RATE
-            self._keywords, self._detour = {"resets": resets}, _step_by_step(resets)
+            self._keywords, self._detour = {"resets": resets}, _step_by_step(resets.to(self.dtype))
         elif row.keyword == "lengths":
             self.lengths = torch.tensor(row.lengths())[torch.randperm(row.batch)]
             self._keywords = {"lengths": self.lengths.to(device)}
             self._detour = _pack_and_unpack(self.lengths)
+        elif row.keyword == "stepped":
+            self._detour = _through_a_cell
 
     def recurra(self) -> Contender:
         """Recurra, with the row's keyword if it has one."""
+        if self.row.keyword == "stepped":
+            return replace(self.peer(), installed=True)
         return self._contender(self._ours, self.dtype, self._one_call(self.dtype, self._keywords))
 
     def plain(self) -> Contender:

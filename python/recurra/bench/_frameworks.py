@@ -1,0 +1,142 @@
+"""`recurra bench --framework`: one model of Flax or Keras on the CPU, with and without `install()`."""
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import math
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import recurra
+from recurra import _versions
+from recurra._processor import processor_name
+from recurra._terminal import CommandError, make_console, printable
+from recurra.bench._suite import Row, Selection
+
+_BOUND = 1e-5  # on the difference between the two sides, which both round to float32
+_ROUNDS = 5
+
+_Call = Callable[[], Sequence[Any]]  # waits for its results
+
+
+@dataclass
+class _Result:
+    row: Row
+    pass_: str
+    ms: float
+    peer_ms: float
+    error: float | None  # None if it is not finite
+    left: list[str]  # why install() left layers to the framework
+
+    def failed(self) -> bool:
+        return self.error is None or self.error > _BOUND
+
+    def speedup(self) -> float:
+        return self.peer_ms / self.ms
+
+
+def _median_ms(call: _Call, budget: float) -> float:
+    times: list[float] = []
+    deadline = time.perf_counter() + budget
+    while not times or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def _error(ours: Sequence[Any], theirs: Sequence[Any]) -> float | None:
+    pairs = [(np.asarray(a, np.float64), np.asarray(b, np.float64)) for a, b in zip(ours, theirs, strict=True)]
+    errors = [float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs]
+    return max(errors) if all(map(math.isfinite, errors)) else None
+
+
+def _measure(models: Any, row: Row, pass_: str, budget: float) -> _Result:
+    workload = models.Workload(row, pass_ == "train")
+    peers: list[_Call] = workload.stock_calls()
+    recurra.install()
+    try:
+        with recurra.report() as found:
+            ours: _Call = workload.call()
+    finally:
+        recurra.uninstall()
+    actual, expected, *_ = (call() for call in (ours, *peers))  # which warms them all
+    # They take turns, so that a busy spell of the machine falls on all.
+    rounds = [[_median_ms(call, budget / _ROUNDS) for call in (ours, *peers)] for _ in range(_ROUNDS)]
+    ms, *peer_ms = map(statistics.median, zip(*rounds, strict=True))
+    left = sorted({why for _, _, why in found._left})
+    return _Result(row, pass_, ms, min(peer_ms), _error(actual, expected), left)
+
+
+def _line(result: _Result) -> str:
+    remark = "  FAILED" if result.failed() else f"  left: {'; '.join(result.left)}" if result.left else ""
+    figures = f"{result.peer_ms:10.4g}{result.ms:10.4g}{result.speedup():9.2f}x{result.error or 0:9.1e}"
+    return f"{result.row.name:24}{result.pass_:6}{figures}{remark}"
+
+
+def _means(results: Sequence[_Result]) -> list[dict[str, Any]]:
+    means = []
+    for pass_ in ("infer", "train"):
+        if ratios := {each.row.name: each.speedup() for each in results if each.pass_ == pass_ and not each.failed()}:
+            slower = {name: round(ratio, 2) for name, ratio in ratios.items() if ratio < 1}
+            mean = statistics.geometric_mean(ratios.values())
+            means.append({"pass": pass_, "speedup": mean, "rows": len(ratios), "slower": slower})
+    return means
+
+
+def _models_of(framework: str) -> Any:
+    for package in (framework, "jax"):
+        if importlib.util.find_spec(package) is None:
+            raise CommandError(f"this needs {package}, which is not installed: pip install {package}")
+    os.environ.update(JAX_PLATFORMS="cpu", KERAS_BACKEND="jax")
+    models = importlib.import_module(f"recurra.bench._{framework}")
+    if why := _versions.obstacle(framework):
+        raise CommandError(f"install() would leave {framework} alone: {why}")
+    return models
+
+
+def run(framework: str, selection: Selection, backend: str, budget: float, output: Path) -> int:
+    """Measure the rows; return 1 if any failed, and 0 otherwise."""
+    rows = [row for row in selection.rows("cpu") if not (row.keyword or row.proj) and row.dtype == "float32"]
+    if not rows:
+        raise CommandError("--framework needs rows of whole float32 layers with no projection")
+    models, console, results = _models_of(framework), make_console(), list[_Result]()
+    versions = {package: sys.modules[package].__version__ for package in (framework, "jax")}
+    cores = len(os.sched_getaffinity(0))
+    setting = {"device": processor_name(), "cores": cores, "backend": backend, "budget_seconds": budget}
+
+    def save() -> None:
+        report = {"format": 1, **setting, **versions, "results": [*map(asdict, results)], "means": _means(results)}
+        try:
+            output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise CommandError(f"cannot write {output}: {error.strerror}; choose another --output") from error
+
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(recurra.backend(backend))
+        except ValueError as error:
+            raise CommandError(f"--backend: {error}") from error
+        save()
+        peer = " on ".join(f"{package} {version}" for package, version in versions.items())
+        console.print(f"{peer}, jitted\n{setting['device']}, {cores} core{'s' * (cores != 1)}", style="bold")
+        console.print(f"{'row':24}{'pass':6}{'stock ms':>10}{'ours ms':>10}{'speed-up':>10}{'error':>9}")
+        for row in rows:
+            for pass_ in row.passes:
+                results.append(_measure(models, row, pass_, budget))
+                save()
+                console.print(_line(results[-1]))
+    for mean in _means(results):
+        slower = ", ".join(f"{name} {ratio}x" for name, ratio in mean["slower"].items()) or "none"
+        console.print(f"{mean['pass']}: {mean['speedup']:.2f}x on {mean['rows']} rows; slower: {slower}")
+    console.print(f"Wrote {printable(str(output))}")
+    return int(any(result.failed() for result in results))
