@@ -134,9 +134,10 @@ def lightning(size: Size) -> dict[str, Step]:
         model = copy.deepcopy(untrained)
         model.lstm.flatten_parameters()
         alone: Any = {"devices": 1, "plugins": LightningEnvironment()}  # or it looks for a cluster, and may start MPI
-        lightning.Trainer(accelerator=size.device, precision=precision, max_epochs=1, **alone, **quiet).fit(
-            model, batches
-        )
+        trainer = lightning.Trainer(accelerator=size.device, precision=precision, max_epochs=1, **alone, **quiet)
+        # Under autocast, PyTorch's LSTM asks oneDNN for bfloat16 even on a processor where that raises.
+        with torch.backends.mkldnn.flags(enabled=torch.ops.mkldnn._is_mkldnn_bf16_supported(), allow_tf32=None):
+            trainer.fit(model, batches)
         return [torch.stack(model.losses)]
 
     return {"fit": fit}

@@ -2,16 +2,20 @@
 
 import io
 import sys
+from typing import TYPE_CHECKING
 
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 class CommandError(Exception):
     """A mistake that the user can mend. The message names it, and no traceback follows."""
 
 
-def make_console() -> Console:
+def make_console() -> "Console":
     """A console that takes strings literally and leaves long lines whole."""
+    from rich.console import Console  # not at the top: `recurra run` would wait for it twice
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every locale has every character
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -8,9 +8,12 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from recurra._terminal import CommandError, printable
+
+if TYPE_CHECKING:
+    from recurra.bench._command import Options
 
 __all__ = ["main"]
 
@@ -22,9 +25,8 @@ _READER_LEFT = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    # What follows a script's name, or -m, is not ours to parse.
-    passes_on = len(words) > 1 and words[0] == "run" and words[1] not in ("-h", "--help")
-    arguments = _parser().parse_args(["run", "script"] if passes_on else words)
+    ours, program = _split_off_program(words)
+    arguments = _parser().parse_args(ours)
     try:
         match arguments.command:
             case "demo":
@@ -34,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             case "doctor":
                 return _doctor()
             case _:
-                _run(words[1:])
+                _run(program, arguments.report)
     except CommandError as error:
         print(f"recurra {arguments.command}: {printable(str(error))}", file=sys.stderr)
         return _MISTAKE
@@ -45,6 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _READER_LEFT
+
+
+def _split_off_program(words: list[str]) -> tuple[list[str], list[str]]:
+    """What follows a program's name, or -m, is not ours to parse."""
+    if words[:1] == ["run"]:
+        for index, word in enumerate(words[1:], 1):
+            if word not in ("-h", "--help", "--report", "--"):
+                return [*words[:index], "program"], words[index:]
+    return words, []
 
 
 def _demo(arguments: argparse.Namespace) -> int:
@@ -58,16 +69,49 @@ def _demo(arguments: argparse.Namespace) -> int:
 
 
 def _bench(arguments: argparse.Namespace, words: list[str]) -> int:
+    from recurra.bench import _spreadsheet
     from recurra.bench._suite import Selection, parse_shape
 
-    shapes = tuple(parse_shape(shape) for shape in arguments.shape)
-    selection = Selection(tuple(arguments.rows), shapes, arguments.only_pass)
-    _require_torch()
-    from recurra.bench._command import Options, run
+    if arguments.cells:
+        return _bench_cells(arguments, words)
+    names, shapes = [], [parse_shape(shape) for shape in arguments.shape]
+    for word in arguments.rows:
+        if "." not in word and os.sep not in word:
+            names.append(word)
+            continue
+        rows, unknown = _spreadsheet.read(Path(word))
+        shapes += rows
+        if unknown:
+            print(printable(f"recurra bench: {word} has columns that are not used: {unknown}"), file=sys.stderr)
+    selection = Selection(
+        tuple(names), tuple(shapes), arguments.only_pass, tuple(arguments.groups), arguments.precision
+    )
+    if arguments.framework:
+        if arguments.quantized or arguments.device == "gpu":
+            raise CommandError("--framework times float32 layers on the CPU; drop --quantized and --device")
+        from recurra.bench._frameworks import run
 
-    command = ("recurra", *words)
-    options = Options(arguments.device, arguments.backend, arguments.budget, arguments.output, command)
-    return run(selection, options)
+        return run(arguments.framework, selection, arguments.backend, arguments.budget, arguments.output)
+    _require_torch()
+    from recurra.bench import _command, _quantized
+
+    return (_quantized.run if arguments.quantized else _command.run)(selection, _bench_options(arguments, words))
+
+
+def _bench_options(arguments: argparse.Namespace, words: list[str]) -> "Options":
+    from recurra.bench._command import Options
+
+    command, all_peers = ("recurra", *words), arguments.peers == "all"
+    return Options(arguments.device, arguments.backend, arguments.budget, arguments.output, command, all_peers)
+
+
+def _bench_cells(arguments: argparse.Namespace, words: list[str]) -> int:
+    if arguments.shape or arguments.groups or arguments.precision or arguments.quantized or arguments.framework:
+        raise CommandError("--cells has rows and a precision of its own; it takes only cells' names")
+    _require_torch()
+    from recurra.bench import _scan
+
+    return _scan.run(arguments.rows, arguments.only_pass, _bench_options(arguments, words))
 
 
 def _doctor() -> int:
@@ -77,16 +121,14 @@ def _doctor() -> int:
     try:
         from recurra.doctor._command import run
     except ImportError as error:
-        cure = "install GCC's OpenMP runtime (libgomp1 on Debian)" if "libgomp" in str(error) else "reinstall Recurra"
-        raise CommandError(f"the engine cannot be loaded ({error}); {cure}") from None
+        raise CommandError(f"the engine cannot be loaded ({error}); reinstall Recurra") from None
     return run()
 
 
-def _run(words: list[str]) -> NoReturn:
-    _require_torch()
+def _run(program: list[str], report: bool) -> NoReturn:
     from recurra.run._command import run
 
-    run(words)
+    run(program, report)
 
 
 def _require_torch() -> None:
@@ -135,17 +177,48 @@ def _parser() -> argparse.ArgumentParser:
         description="Check Recurra's layers against float64, then time them against torch.nn's. "
         "The exit status is 1 if a row fails its check.",
     )
-    bench.add_argument("rows", nargs="*", metavar="ROW", help="rows of the suite (default: all)")
+    bench.add_argument(
+        "rows",
+        nargs="*",
+        metavar="ROW | FILE.csv",
+        help="rows by name, or a table of shapes whose columns are the keys of --shape (default: the whole suite)",
+    )
+    for group, rows in (
+        ("edges", "the rows at the edges of the suite: very small, very large, and float64"),
+        ("stock-cells", "the rows of LSTMCell, GRUCell and RNNCell in a loop, with and without install()"),
+    ):
+        bench.add_argument(f"--{group}", dest="groups", action="append_const", const=group, default=[], help=rows)
     bench.add_argument(
         "--shape",
         action="append",
         default=[],
         metavar="KEY=VALUE,...",
         help="a shape of your own, such as cell=gru,hidden=256,steps=100,batch=32; the other "
-        "keys are input, layers, directions, proj, packed and dtype; may be repeated",
+        "keys are input, layers, directions, proj, packed, stepped and dtype; may be repeated",
+    )
+    bench.add_argument(
+        "--quantized", action="store_true", help="time a Model in each precision against ONNX Runtime's int8 instead"
+    )
+    bench.add_argument(
+        "--cells", action="store_true", help="time users' own cells through recurra.scan against their loops instead"
+    )
+    bench.add_argument(
+        "--framework", choices=("flax", "keras"), help="time its layers on the CPU, with and without install(), instead"
     )
     bench.add_argument("--device", choices=("gpu", "cpu"), help="default: the GPU, if PyTorch finds one")
     bench.add_argument("--pass", dest="only_pass", choices=("infer", "train"), help="default: both")
+    bench.add_argument(
+        "--precision",
+        choices=("tf32", "float32", "float16", "bfloat16", "float64"),
+        help="tf32 and float32 run the float32 rows with TF32 on and off; the others convert every row "
+        "(default: each row's own type, and PyTorch's TF32 switch as it is)",
+    )
+    bench.add_argument(
+        "--peers",
+        choices=("all", "torch"),
+        default="all",
+        help="torch leaves out cuDNN's other algorithms and ONNX Runtime, and is much quicker (default: %(default)s)",
+    )
     bench.add_argument("--backend", default="auto", metavar="NAME", help="passed to recurra.backend")
     bench.add_argument(
         "--budget",
@@ -171,10 +244,14 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser(
         "run",
-        usage="%(prog)s (SCRIPT | -m MODULE) [ARGUMENT ...]",
-        help="run a Python program with its recurrent layers on Recurra",
-        description="Run a program as `python` would, with recurra.install() in effect in it and in the Python "
-        "processes that it starts.",
+        usage="%(prog)s [--report] (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]",
+        help="run a program with its recurrent layers and cells on Recurra",
+        description="Run a program with recurra.install() in effect in it and in the Python processes that it starts.",
     )
-    run.add_argument("script", metavar="SCRIPT", help="a file, or -m and a module; what follows is passed on")
+    run.add_argument("--report", action="store_true", help="at exit, list what ran on Recurra and what did not")
+    run.add_argument(
+        "script",
+        metavar="SCRIPT",
+        help="a Python file, -m and a module, or a command on the PATH, such as torchrun; what follows is passed on",
+    )
     return parser

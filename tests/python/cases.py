@@ -3,6 +3,11 @@
 import contextlib
 import dataclasses
 import math
+import os
+import re
+import subprocess
+import sys
+import textwrap
 
 import pytest
 import torch
@@ -11,7 +16,7 @@ import recurra
 from recurra._backend import forced
 from recurra._machine import vendor_of
 
-STRATEGIES = {"block": 8, "cluster": 9, "grid": 8, "stepwise": 0}  # and the compute capability that each needs
+STRATEGIES = {"block": 0, "cluster": 9, "grid": 6, "stepwise": 0}  # and the compute capability that each needs
 CELLS = ("lstm", "gru", "tanh", "relu")
 # "tf32" is float32 with PyTorch's default switch, which is true float32 on a CPU and on HIP.
 DTYPES = {
@@ -52,8 +57,9 @@ def hidden_sizes():
 
 def precisions(device):
     """Those that the forced back end serves."""
-    if forced.get() in ("block", "cluster", "grid"):
-        return ("float32" if on_amd() else "tf32", "float16", "bfloat16")
+    if forced.get() in ("block", "cluster", "grid"):  # a block holds float64 only at the smaller sizes
+        wide = ("float64",) if forced.get() == "grid" else ()
+        return (*(() if on_amd() else ("tf32",)), "float32", "float16", "bfloat16", *wide)
     return tuple(name for name in DTYPES if device == "cuda" or name != "tf32")
 
 
@@ -87,6 +93,31 @@ def make_layer(cell, *args, nn=recurra.nn, **kwargs):
     return getattr(nn, cell.upper())(*args, **kwargs)
 
 
+def make_cell(cell, *args, **kwargs):
+    if cell in ("tanh", "relu"):
+        return torch.nn.RNNCell(*args, nonlinearity=cell, **kwargs)
+    return getattr(torch.nn, f"{cell.upper()}Cell")(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def uninstalled():
+    """PyTorch's own kernels, within a test that has installed Recurra."""
+    recurra.uninstall()
+    try:
+        yield
+    finally:
+        recurra.install()
+
+
+def report_of(found):
+    """The lines of what ran and of what was left, as a report prints them, each by its columns' titles."""
+    tables = {}
+    for part in str(found).split("\n\n"):
+        titles, *rows = (re.split("  +", line) for line in part.splitlines())
+        tables[titles[0]] = [dict(zip(titles, row, strict=True)) for row in rows]
+    return tables.get("ran on Recurra", []), tables.get("left to PyTorch", [])
+
+
 def flatten(results):
     """The tensors among a layer's results."""
     if isinstance(results, torch.nn.utils.rnn.PackedSequence):
@@ -103,6 +134,16 @@ def train_step(layer, x, *args, **kwargs):
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def run_program(program, **environment):
+    """In a process of its own, with these variables. Returns what it printed."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(program)], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def passes_of(engine_calls):

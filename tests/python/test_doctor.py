@@ -41,6 +41,21 @@ def test_without_pytorch_or_a_gpu_the_cpu_is_still_checked(monkeypatch):
         assert found in run.stdout
 
 
+@pytest.mark.parametrize(("vendor", "kind"), [("0x8086", "0x030000"), ("0x10de", "0x040300"), ("0x10de", "0x030200")])
+def test_a_missing_gpu_gets_one_short_line_and_a_missing_driver_its_cause(vendor, kind, monkeypatch, tmp_path):
+    def refuse(_index):
+        raise RuntimeError("the GPU back end needs NVIDIA's driver")
+
+    (device := tmp_path / "0000:01:00.0").mkdir()
+    (device / "vendor").write_text(f"{vendor}\n")
+    (device / "class").write_text(f"{kind}\n")
+    monkeypatch.setattr(_core, "describe_gpu", refuse)
+    monkeypatch.setattr(_findings, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(_findings, "_DEVICE_FILES", ())
+    cause = "the GPU back end needs NVIDIA's driver" if kind == "0x030200" else "this machine has no NVIDIA or AMD card"
+    assert list(_findings.gpu()) == [("GPU", f"none: {cause}", None)]
+
+
 def test_an_engine_that_cannot_be_loaded_gets_the_cure():
     run = doctor_after("sys.modules['torch'] = sys.modules['recurra._core'] = None")
     assert run.returncode == 2
@@ -81,6 +96,25 @@ def test_an_amd_gpu_is_told_that_it_is_untried(monkeypatch):
     assert "has not run on AMD hardware" in findings["untried"].text
     assert "make test" in findings["untried"].text
     assert not any(finding.cure for finding in findings.values())
+
+
+def test_nvidia_s_override_of_tf32_is_mentioned(monkeypatch):
+    monkeypatch.setattr(_core, "describe_gpu", lambda _: ("A GPU", "sm_80", 108, "NVIDIA"))
+    monkeypatch.setattr(_core, "Plan", lambda _: None)
+    for value in "0", "1":
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", value)
+        assert [finding.cure for finding in _findings.gpu() if finding.topic == "TF32"] == [None] * (value == "0")
+
+
+@pytest.mark.parametrize(
+    ("hip", "second", "cure"),
+    [(None, "libomp", "from PyPI"), ("10.1", "libomp", None), ("10.1", "libiomp5", "from LD_PRELOAD")],
+)
+def test_a_second_openmp_runtime_is_a_fault_unless_rocm_brought_it(hip, second, cure, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(_findings, "_mapped", lambda *_: ["/lib/libgomp.so.1", f"/lib/{second}.so"])
+    *_, finding = _findings.cpu()
+    assert finding.cure is None if cure is None else finding.cure.endswith(cure)
 
 
 @pytest.mark.parametrize("order", ["torch, recurra._core", "recurra._core, torch"])

@@ -5,6 +5,7 @@ import wave
 import numpy as np
 import pytest
 import torch
+from cases import report_of, tf32
 from serving import silero_file
 
 import recurra
@@ -17,6 +18,20 @@ def last_percentage(printed):
 def test_the_agent_learns_to_remember(example, device, capsys):
     example("recurrent_ppo", "--updates", 12, device=device).main()
     assert last_percentage(capsys.readouterr().out) > 60  # guessing gets 25
+
+
+def test_sb3_s_recurrent_ppo_ends_with_the_same_weights_in_one_call_a_minibatch(example, device, capsys, monkeypatch):
+    pytest.importorskip("sb3_contrib")
+    module = example("sb3_recurrent_ppo", "--updates", 1, "--steps", 16, "--epochs", 2, device=device)
+    with tf32(False), recurra.report() as found:
+        assert module.main() == 0
+    assert "with resets=" in capsys.readouterr().out
+    (training,) = [row for row in report_of(found)[0] if row["pass"] == "train"]
+    assert int(training["calls"]) == 2 * 2 * 2  # epochs, minibatches, and the actor and the critic
+
+    forward = recurra.nn.LSTM.forward
+    monkeypatch.setattr(recurra.nn.LSTM, "forward", lambda layer, x, hx, resets: forward(layer, x, hx))
+    assert module.main() == 1
 
 
 def test_the_tagger_learns_from_both_sides(example, device, capsys):
@@ -103,3 +118,9 @@ def test_the_detector_finds_where_a_voice_starts(example, rate, width, channels,
     silero_file("silero_vad_16k.safetensors")
     example("voice_activity", write_wav(tmp_path / "voice.wav", vowels(rate), rate, width, channels)).main()
     assert 0.45 < float(re.match(r"speech from (\S+) s", capsys.readouterr().out)[1]) < 0.7
+
+
+@pytest.mark.filterwarnings("error:.*runs as a Python loop")
+def test_a_cell_of_ones_own_learns_to_add(example, capsys):
+    example("own_cell").main()
+    assert float(re.match(r"squared error (\S+)", capsys.readouterr().out)[1]) < 0.02

@@ -11,6 +11,7 @@ import recurra
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+WITHOUT_PYTORCH = ("jax", "flax", "keras")  # tests/frameworks runs these pages
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,7 +32,7 @@ def reader(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pages([page for page in PAGES if BLOCK.search(page.read_text())])
+@pages([page for page in PAGES if BLOCK.search(page.read_text()) and page.stem not in WITHOUT_PYTORCH])
 def test_a_page_s_python_runs_from_top_to_bottom(reader, page):
     text, names = page.read_text(), {"__name__": "__main__"}
     for package in ("onnxscript", "onnxruntime"):

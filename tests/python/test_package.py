@@ -26,6 +26,22 @@ def test_importing_loads_neither_torch_nor_a_gpu_library():
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "[]\n"
 
 
+def test_install_and_report_wait_for_pytorch_and_load_no_other_framework():
+    program = """if True:
+        import recurra, sys
+        recurra.install()
+        with recurra.report() as found:
+            print("torch" in sys.modules)
+            import torch
+            x = torch.randn(5, 2, 3)
+            print(torch.nn.GRU(3, 4)(x)[0].grad_fn.name())
+            type("TinyGRU", (torch.nn.Linear,), {})(3, 4)(x)
+        print("TinyGRU" in str(found), sys.modules.keys() & {"jax", "flax", "keras"})
+    """
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert said.split() == ["False", "_EagerBackward", "True", "set()"]
+
+
 def test_the_public_names_are_listed_and_no_others_resolve():
     assert all(getattr(recurra, name) for name in recurra.__all__)
     assert set(recurra.__all__) <= set(dir(recurra))
@@ -63,7 +79,7 @@ def test_a_back_end_of_the_other_device_is_refused(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "hidden", "dtype"),
-    [("block", 1024, torch.float16), ("cluster", 2048, torch.float16), ("block", 32, torch.float64)],
+    [("block", 1024, torch.float16), ("cluster", 2048, torch.float16), ("cluster", 64, torch.float64)],
 )
 def test_a_strategy_that_cannot_serve_a_layer_says_so(name, hidden, dtype):
     layer = recurra.nn.LSTM(3, hidden, device="cuda", dtype=dtype)
@@ -98,6 +114,23 @@ def test_explain_draws_no_random_numbers():
     before = torch.get_rng_state()
     recurra.explain(layer, x)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_explain_takes_pytorch_s_layers_and_cells_under_install(installed):
+    layer, x = torch.nn.GRU(3, 5, 2), torch.randn(4, 2, 3)
+    assert recurra.explain(layer, x) == recurra.explain(recurra.nn.GRU(3, 5, 2), x)
+    with recurra.backend(BASELINE):
+        for cell in (torch.nn.LSTMCell(3, 5), torch.nn.RNNCell(3, 5, False, "relu")):
+            assert [choice[:3] for choice in recurra.explain(cell, x[0])] == [
+                (0, "forward", BASELINE),
+                (0, "backward", BASELINE),
+            ]
+    with pytest.raises(RuntimeError, match=r"needs \(batch, 3\)"):
+        recurra.explain(cell, x)
+    with torch.no_grad():
+        for left, given in ((torch.nn.GRU, x), (torch.nn.GRUCell, x[0, 0])):
+            (choice,) = recurra.explain(left(3, 5, dtype=torch.complex64), given.cfloat())
+            assert (choice.kernel, choice.reason) == ("pytorch", "Recurra has no kernels for torch.complex64")
 
 
 def test_explain_refuses_a_layer_that_recurra_would_not_run():

@@ -1,6 +1,8 @@
 """Quick checks that the engine computes what it should. Each returns its error, and the most that it may be."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +24,33 @@ def without_pytorch() -> tuple[float, float]:
     return float(np.linalg.norm(y - states[1:]) / np.linalg.norm(states)), 2e-6
 
 
+def with_jax() -> tuple[float, float]:
+    """An LSTM's output and gradients on the CPU, against a `lax.scan`. Both sides round to float32."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # on a GPU, JAX would take most of the memory
+    from recurra.jax import _formulas, _primitive
+    from recurra.jax._call import Arrays, Call
+
+    random = np.random.default_rng(0)
+    shapes = {"x": (20, 3, 32), "weight_ih": (256, 32), "weight_hh": (256, 64)}
+    operands = {name: random.standard_normal(shape, np.float32) / 8 for name, shape in shapes.items()}
+
+    def results(forward: Callable[[Call, Arrays], Arrays]) -> Any:
+        call = Call("lstm", False, "auto", "forward", (), ("y",))
+        y, pull_back = jax.vjp(lambda operands: forward(call, operands)["y"], operands)
+        return jax.numpy.concatenate([each.ravel() for each in jax.tree.leaves((y, pull_back(y)))])
+
+    actual, expected = (jax.jit(results, static_argnums=0)(each) for each in (_primitive.bind, _formulas.forward))
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected)), 4e-6
+
+
 def with_pytorch(device: str) -> tuple[float, float]:
     """An LSTM's output and gradients, against torch.nn's in float64."""
     import torch
 
     import recurra
+    from recurra._machine import uses_tf32
 
     def results(layer: torch.nn.LSTM, x: torch.Tensor) -> torch.Tensor:
         y = layer(x)[0]
@@ -37,4 +61,4 @@ def with_pytorch(device: str) -> tuple[float, float]:
     layer, x = torch.nn.LSTM(32, 64, 2), torch.randn(20, 3, 32)
     expected = results(copy.deepcopy(layer).double(), x.double())
     actual = results(recurra.accelerate(layer).to(device), x.to(device))
-    return ((actual - expected).norm() / expected.norm()).item(), 2e-6 if device == "cpu" else 1e-3
+    return ((actual - expected).norm() / expected.norm()).item(), 1e-3 if uses_tf32(torch.device(device)) else 2e-6

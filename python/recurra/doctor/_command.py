@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rich.text import Text
 
+from recurra import _versions
 from recurra._terminal import make_console, printable
 from recurra.doctor import _checks, _findings
 from recurra.doctor._findings import Finding
@@ -29,11 +30,14 @@ def _examine() -> Iterator[Finding]:
     yield from _findings.python()
     pytorch = list(_findings.pytorch())
     yield from pytorch
+    yield from _findings.frameworks()
     yield from _findings.cpu()
     gpu = list(_findings.gpu())
     yield from gpu
     yield from _findings.cache()
 
+    if (jax := _versions.installed("jax")) and not _versions.mismatch("jax", jax):
+        yield _check("an LSTM and its gradients under JAX", _checks.with_jax)
     torch = sys.modules.get("torch")
     if torch is None or _has_fault(pytorch):
         yield _check("an RNN on the CPU", _checks.without_pytorch)
@@ -56,7 +60,7 @@ def _has_fault(findings: list[Finding]) -> bool:
 def _check(subject: str, measure: Callable[[], tuple[float, float]]) -> Finding:
     try:
         error, bound = measure()
-    except (RuntimeError, MemoryError) as failure:
+    except (RuntimeError, MemoryError, ImportError) as failure:
         return Finding("check", f"{subject}: failed", str(failure))
     cure = None if error <= bound else _REPORT
     return Finding("check", f"{subject}: error {error:.0e}, of {bound:.0e} allowed", cure)

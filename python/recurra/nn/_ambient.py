@@ -3,14 +3,16 @@
 import json
 
 import torch
-from torch._C import _get_fp32_precision_getter
+from torch._C import _get_cudnn_enabled, _get_fp32_precision_getter
 
 from recurra._backend import forced
 from recurra.nn._call import Ambient
 
 
-def read() -> Ambient:
-    return _get_fp32_precision_getter("cuda", "rnn") == "tf32", torch.get_num_threads(), forced.get()
+def read(for_cell: bool = False) -> Ambient:
+    # PyTorch's cells are plain matrix products, and so are its layers without cuDNN.
+    switch = "matmul" if for_cell or not _get_cudnn_enabled() else "rnn"
+    return _get_fp32_precision_getter("cuda", switch) == "tf32", torch.get_num_threads(), forced.get()
 
 
 def parse(text: str) -> Ambient:

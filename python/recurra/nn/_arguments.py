@@ -4,34 +4,23 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra import _core
-from recurra._cells import GATES
 from recurra.nn._call import FIRST_WEIGHT, Ambient, Call, Operands, Settings, Stack
 from recurra.nn._engine import DATA_TYPES
 
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-
-Shapes = dict[str, tuple[int, ...]]
+_INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (64, 32, 16, 8)]
 
 
-def _weight_shapes(settings: Settings) -> Shapes:
-    rows = GATES[settings.cell] * settings.hidden
-    shapes: Shapes = {}
-    for layer in range(settings.layers):
-        width = settings.directions * settings.state_width if layer else settings.input
-        group: Shapes = {"weight_ih": (rows, width), "weight_hh": (rows, settings.state_width)}
-        if settings.bias:
-            group |= {"bias_ih": (rows,), "bias_hh": (rows,)}
-        if settings.projection:
-            group |= {"weight_hr": (settings.projection, settings.hidden)}
-        for suffix in ("", "_reverse")[: settings.directions]:
-            shapes |= {f"{kind}_l{layer}{suffix}": shape for kind, shape in group.items()}
-    return shapes
+def settings_of(stack: Stack, resets: bool, ambient: Ambient, dtype: torch.dtype, device: torch.device) -> Settings:
+    tf32, threads, backend = ambient
+    on_gpu = device.type == "cuda"
+    return Settings(*stack, resets, tf32 and on_gpu and dtype is torch.float32, 1 if on_gpu else threads, backend)
 
 
 @functools.lru_cache(maxsize=256)
@@ -41,10 +30,8 @@ def _describe(
     """The call, the shapes of its weights, and their type, which is None if the engine lacks it."""
     if device.type not in ("cpu", "cuda", "meta"):
         raise NotImplementedError(f"input is on {device}; Recurra runs on cpu and cuda devices")
-    tf32, threads, backend = ambient
-    on_gpu = device.type == "cuda"
-    settings = Settings(*stack, resets, tf32 and on_gpu and dtype is torch.float32, 1 if on_gpu else threads, backend)
-    shapes = list(_weight_shapes(settings).values())
+    settings = settings_of(stack, resets, ambient, dtype, device)
+    shapes = list(settings.weight_shapes().values())
     return Call(settings, None, cell_states), shapes, dtype if dtype in DATA_TYPES else None
 
 
@@ -71,7 +58,7 @@ def _require(name: str, tensor: Any, shape: tuple[int, ...], x: Tensor, settings
 
 
 def _refuse_weights(weights: Operands, x: Tensor, settings: Settings) -> NoReturn:
-    shapes = _weight_shapes(settings)
+    shapes = settings.weight_shapes()
     if len(weights) != len(shapes):
         raise RuntimeError(f"got {len(weights)} weights; this layer needs {len(shapes)}: {', '.join(shapes)}")
     for weight, (name, shape) in zip(weights, shapes.items(), strict=True):
@@ -79,14 +66,21 @@ def _refuse_weights(weights: Operands, x: Tensor, settings: Settings) -> NoRetur
     raise NotImplementedError(f"input has dtype {x.dtype}; Recurra computes in float32, float16, bfloat16 or float64")
 
 
-def split_states(hx: Any, cell: str) -> tuple[Any, Any]:
+def _takes_stacked_states(hx: Any, source: Any) -> bool:
+    """torch.nn.LSTM takes one tensor for its two states where it has to rearrange each anyway."""
+    if isinstance(source, PackedSequence):
+        return isinstance(hx, Tensor) and source.sorted_indices is not None
+    return isinstance(hx, Tensor) and isinstance(source, Tensor) and source.dim() == 2
+
+
+def split_states(hx: Any, cell: str, source: Any) -> tuple[Any, Any]:
     """Return h_0 and c_0, or None for either."""
     if hx is None:
         return None, None
     if cell != "lstm":
         _require_tensor("hx", hx)
         return hx, None
-    if not isinstance(hx, (tuple, list)):
+    if not isinstance(hx, (tuple, list)) and not _takes_stacked_states(hx, source):
         raise TypeError(f"an LSTM's hx must be a pair of tensors (h_0, c_0), not {type(hx).__name__}")
     if len(hx) != 2:
         raise RuntimeError(f"an LSTM's hx must be a pair of tensors (h_0, c_0); this one has length {len(hx)}")
@@ -117,6 +111,11 @@ def as_lengths(lengths: Any) -> Tensor:
     if isinstance(lengths, Tensor):
         return lengths
     try:
+        # PyTorch takes neither negative strides, another byte order, nor a list of mixed integer types.
+        if isinstance(lengths, (np.ndarray, np.integer)):
+            lengths = lengths.tolist()
+        if isinstance(lengths, (list, tuple)):
+            lengths = [each.item() if isinstance(each, np.integer) else each for each in lengths]
         return torch.as_tensor(lengths, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"lengths must be a tensor or a sequence of integers: {error}") from None
@@ -132,7 +131,7 @@ def _checked_lengths(lengths: Any, batch: int, x: Tensor, unbatched: bool) -> Te
         raise RuntimeError(f"lengths has shape {tuple(tensor.shape)}; a batch of {batch} needs ({batch},)")
     if not tensor.is_cpu:
         _require_device("lengths", tensor, x)
-    return tensor.long()
+    return (tensor if tensor.layout is torch.strided else tensor.to_dense()).long()
 
 
 def _check_resets(resets: Any, x: Tensor) -> None:
@@ -146,7 +145,7 @@ def _check_resets(resets: Any, x: Tensor) -> None:
         )
 
 
-def _autocast(x: Tensor, others: Operands) -> Operands:
+def autocast(x: Tensor, others: Operands) -> Operands:
     """Return x and the others, in the type that autocast asks for."""
     kind = x.device.type
     if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
@@ -201,7 +200,7 @@ def prepare(
     if lengths is not None:
         lengths = _checked_lengths(lengths, x.shape[1], x, batch is None)
     if _is_any_autocast_enabled():
-        x, h0, c0, *weights = _autocast(x, (h0, c0, *weights))
+        x, h0, c0, *weights = autocast(x, (h0, c0, *weights))
 
     device = x.device
     call, shapes, dtype = _describe(stack, resets is not None, cell_states, ambient, x.dtype, device)

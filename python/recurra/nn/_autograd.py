@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from recurra.nn import _engine, _formulas, _vmap
 from recurra.nn._call import Call, Operands, Tensors
-from recurra.nn._tracers import outside_dynamo
+from recurra.nn._tracers import is_transformed, outside_dynamo
 
 
 def run(call: Call, operands: Operands) -> Tensors:
@@ -35,21 +35,40 @@ def _has_tangent(operands: Operands) -> bool:
     return any(operand is not None and forward_ad.unpack_dual(operand).tangent is not None for operand in operands)
 
 
-@outside_dynamo
-def _pull_back(ctx: Any, gradients: Tensors, differentiable: bool) -> Tensors:
-    """The backward of a forward whose context saved y, the reserve and the operands."""
-    y, reserve, *operands = ctx.saved_tensors
-    call, needs = ctx.call, ctx.needs_input_grad[1:]
+def is_plain_backward(gradients: Tensors) -> bool:
+    """Whether `pull_back` would do no more than call the engine."""
+    return not (torch.is_grad_enabled() or is_transformed() or any(map(_vmap.is_batched_gradient, gradients)))
 
-    def pull_back(gradients: Tensors) -> Tensors:
+
+def pull_back(
+    call: Call,
+    needs: Sequence[bool],
+    y: Tensor | None,
+    reserve: Tensor | None,
+    gradients: Tensors,
+    operands: Operands,
+    transformed: bool,
+) -> Tensors:
+    """Return a gradient for each operand that `needs` one. `transformed` says that forward ran under torch.func."""
+    differentiable = transformed or torch.is_grad_enabled() or _transforms_active()
+
+    def pull_back_one(gradients: Tensors) -> Tensors:
         if forward_ad._current_level >= 0 and (_transforms_active() or _has_tangent(gradients)):
             return _formulas.backward(call, needs, gradients, operands)
         if differentiable:
-            results: Tensors = _Backward.apply(call, needs, y.detach(), reserve, *gradients, *operands)
+            output = None if y is None else y.detach()
+            results: Tensors = _Backward.apply(call, needs, output, reserve, *gradients, *operands)
             return results
         return _engine.backward(call, needs, y, reserve, gradients, operands)
 
-    return None, *_vmap.over_batched_gradients(pull_back, gradients)
+    return _vmap.over_batched_gradients(pull_back_one, gradients)
+
+
+@outside_dynamo
+def _pull_back(ctx: Any, gradients: Tensors, transformed: bool) -> Tensors:
+    """The backward of a forward whose context saved y, the reserve and the operands."""
+    y, reserve, *operands = ctx.saved_tensors
+    return None, *pull_back(ctx.call, ctx.needs_input_grad[1:], y, reserve, gradients, operands, transformed)
 
 
 class _Eager(torch.autograd.Function):
@@ -66,7 +85,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        return _pull_back(ctx, gradients, torch.is_grad_enabled() or _transforms_active())
+        return _pull_back(ctx, gradients, False)
 
 
 class _Transformable(torch.autograd.Function):

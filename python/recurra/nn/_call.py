@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from recurra import _core
+from recurra._cells import GATES
 
 Operands = Sequence[Any]
 Tensors = tuple[Tensor | None, ...]
@@ -22,6 +23,7 @@ Tensors = tuple[Tensor | None, ...]
 Stack = tuple[str, int, int, int, int, str, bool, float, float | None]
 # What PyTorch and `recurra.backend` say at the moment: the last three.
 Ambient = tuple[bool, int, str]
+Shapes = dict[str, tuple[int, ...]]
 
 KEY = 5
 FIRST_WEIGHT = 6
@@ -56,6 +58,21 @@ class Settings(NamedTuple):
     def weights_each(self) -> int:
         """Of one layer in one direction."""
         return 2 + 2 * self.bias + (self.projection > 0)
+
+    def weight_shapes(self) -> Shapes:
+        """By PyTorch's names, in its order."""
+        rows = GATES[self.cell] * self.hidden
+        shapes: Shapes = {}
+        for layer in range(self.layers):
+            width = self.directions * self.state_width if layer else self.input
+            group: Shapes = {"weight_ih": (rows, width), "weight_hh": (rows, self.state_width)}
+            if self.bias:
+                group |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+            if self.projection:
+                group |= {"weight_hr": (self.projection, self.hidden)}
+            for suffix in ("", "_reverse")[: self.directions]:
+                shapes |= {f"{kind}_l{layer}{suffix}": shape for kind, shape in group.items()}
+        return shapes
 
 
 class Call(NamedTuple):

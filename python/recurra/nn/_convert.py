@@ -1,6 +1,8 @@
 """Converting layers in place, by changing their class: parameters, hooks and references to them all stay."""
 
 import functools
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -56,12 +58,52 @@ def _modules_of(model: object) -> list[tuple[str, torch.nn.Module]]:
     return list(model.named_modules())
 
 
+def _leave_cudnn_buffer(layer: torch.nn.RNNBase, model: torch.nn.Module) -> None:
+    """On a GPU a layer's weights are parts of one buffer, which safetensors refuses to save.
+
+    A buffer that holds other parameters too is not cuDNN's, and its owner counts on it.
+    """
+    own = _storages_of(layer)
+    if not own:
+        return
+    everywhere = _storages_of(model)
+    for weight in filter(_may_lie_in_cudnn_buffer, layer.parameters()):
+        storage = weight.untyped_storage()
+        if 1 < own[storage] == everywhere[storage]:
+            with torch.inference_mode(weight.is_inference()):
+                weight.data = weight.data.clone()
+
+
+def _may_lie_in_cudnn_buffer(weight: torch.Tensor) -> bool:
+    return type(weight) is torch.nn.Parameter and weight.is_cuda and weight.layout is torch.strided
+
+
+def _storages_of(module: torch.nn.Module) -> Counter[torch.UntypedStorage]:
+    weights = filter(_may_lie_in_cudnn_buffer, module.parameters())
+    return Counter(weight.untyped_storage() for weight in weights)
+
+
+def _nothing_to_convert(model: torch.nn.Module, modules: list[torch.nn.Module]) -> str:
+    message = f"recurra.accelerate converted nothing: this {type(model).__name__} has no torch.nn.LSTM, GRU or RNN"
+    if any(isinstance(module, (torch.nn.RNNCellBase, torch.jit._script.ScriptModule)) for module in modules):
+        message += "; cells and TorchScript run on Recurra after recurra.install()"
+    return message
+
+
 def accelerate(model: Model) -> Model:
-    """Move every torch.nn.LSTM, GRU and RNN in `model`, subclasses included, to Recurra, in place. Returns `model`."""
-    for _, layer in _modules_of(model):
-        if isinstance(layer, (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)) and not isinstance(layer, _Layer):
+    """Move every torch.nn.LSTM, GRU and RNN in `model`, subclasses included, to Recurra, in place. Returns `model`.
+
+    Warns if the model has no such layer.
+    """
+    modules = [module for _, module in _modules_of(model)]
+    layers = [module for module in modules if isinstance(module, (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN))]
+    if not layers:
+        warnings.warn(_nothing_to_convert(model, modules), stacklevel=2)
+    for layer in layers:
+        if not isinstance(layer, _Layer):
             if any(hasattr(layer, option) for option in _OPTIONS):
                 vars(layer)["_recurra_foreign_options"] = True
+            _leave_cudnn_buffer(layer, model)
             _change_class(layer, _accelerated_class)
     return model
 

@@ -2,8 +2,9 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -15,11 +16,15 @@ from recurra.nn._call import Stack
 Lengths = Tensor | Sequence[int]
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
+_NO_TORCHSCRIPT = (
+    "TorchScript takes only PyTorch's own recurrent layers; call recurra.restore(model) first, "
+    "and recurra.install() to run the result on Recurra"
+)
 
 
-def options_of(layer: "_Layer") -> tuple[bool, float | None]:
+def options_of(layer: torch.nn.RNNBase) -> tuple[bool, float | None]:
     """Return `reverse` and `cell_clip`."""
-    if layer._recurra_foreign_options:
+    if not isinstance(layer, _Layer) or layer._recurra_foreign_options:
         return False, None
     return layer.reverse, layer.cell_clip if isinstance(layer, LSTM) else None
 
@@ -30,23 +35,24 @@ def _direction_of(bidirectional: bool, reverse: bool) -> str:
     return "both" if bidirectional else "reverse" if reverse else "forward"
 
 
-def stack_of(layer: "_Layer") -> Stack:
+def stack_of(layer: torch.nn.RNNBase) -> Stack:
+    """In Python's own types. NumPy's would be keys of the same caches, and no operator or binding takes them."""
     reverse, cell_clip = options_of(layer)
-    layers = layer.num_layers
+    layers = int(layer.num_layers)
     return (
         _CELLS[layer.mode],
-        layer.input_size,
-        layer.hidden_size,
-        layer.proj_size,
+        int(layer.input_size),
+        int(layer.hidden_size),
+        int(layer.proj_size),
         layers,
         _direction_of(layer.bidirectional, reverse),
-        layer.bias,
-        layer.dropout if layers > 1 and layer.training else 0.0,
-        cell_clip,
+        bool(layer.bias),
+        float(layer.dropout) if layers > 1 and layer.training else 0.0,
+        None if cell_clip is None else float(cell_clip),
     )
 
 
-def weights_of(layer: "_Layer") -> list[Any]:
+def weights_of(layer: torch.nn.RNNBase) -> list[Any]:
     """By name, and once: parametrizations, pruning and weight drop put a new tensor there for each call."""
     if is_dynamo_compiling():
         return [getattr(layer, name) for name in layer._flat_weights_names]
@@ -61,8 +67,8 @@ def weights_of(layer: "_Layer") -> list[Any]:
 def _run(layer: "_Layer", source: Any, hx: Any, lengths: Any, resets: Any, cell_states: bool) -> Any:
     if not is_dynamo_compiling() and torch._C._is_tracing():
         return _run_for_torchscript(layer, source, hx, lengths is None and resets is None and not cell_states)
-    stack = stack_of(layer)
-    y, hn, cn, cells = _route.run(stack, layer.batch_first, source, hx, lengths, resets, weights_of(layer), cell_states)
+    stack, batch_first, cell_states = stack_of(layer), bool(layer.batch_first), bool(cell_states)
+    y, hn, cn, cells = _route.run(stack, batch_first, source, hx, lengths, resets, weights_of(layer), cell_states)
     if cn is None:
         return y, hn
     return (y, (hn, cn), cells) if cell_states else (y, (hn, cn))
@@ -71,12 +77,12 @@ def _run(layer: "_Layer", source: Any, hx: Any, lengths: Any, resets: Any, cell_
 def _run_for_torchscript(layer: "_Layer", source: Any, hx: Any, plain_call: bool) -> Any:
     """The older ONNX exporter translates only PyTorch's own operator."""
     if not torch.onnx.is_in_onnx_export():
-        raise NotImplementedError(
-            "Recurra's layers cannot be traced to TorchScript; call recurra.restore(model) first, "
-            "and recurra.install() to run the result on Recurra"
-        )
+        raise NotImplementedError(_NO_TORCHSCRIPT)
     if not plain_call or options_of(layer) != (False, None):
         raise NotImplementedError("the ONNX exporter takes Recurra's extra keywords only with dynamo=True")
+    if layer.proj_size and isinstance(source, Tensor):
+        y, hn, cn, _ = _route.run_traced_projection(stack_of(layer), layer.batch_first, source, hx, weights_of(layer))
+        return y, (hn, cn)
     return super(_Layer, layer).forward(source, hx)
 
 
@@ -88,7 +94,7 @@ class _Layer(torch.nn.RNNBase):
     _recurra_foreign_options = False
 
     def __init__(self, input_size: int, *args: Any, reverse: bool = False, **kwargs: Any) -> None:
-        if not isinstance(reverse, bool):
+        if not isinstance(reverse, (bool, np.bool_)):
             raise TypeError(f"reverse must be a bool, not {type(reverse).__name__}")
         # Recent versions of PyTorch refuse to build a layer with no inputs, which the engine runs like any other.
         no_inputs = isinstance(input_size, int) and input_size == 0
@@ -100,7 +106,7 @@ class _Layer(torch.nn.RNNBase):
                     weight = getattr(self, name)
                     setattr(self, name, torch.nn.Parameter(weight.new_empty(len(weight), 0)))
         _direction_of(self.bidirectional, reverse)
-        self.reverse = reverse
+        self.reverse = bool(reverse)
 
     def forward(
         self,
@@ -115,6 +121,9 @@ class _Layer(torch.nn.RNNBase):
         `lengths` gives each padded sequence's number of steps. `resets` is True where a new segment starts.
         """
         return _run(self, input, hx, lengths, resets, False)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError(_NO_TORCHSCRIPT)
 
     def flatten_parameters(self) -> None:
         """Do nothing: the engine reads each weight where it lies."""

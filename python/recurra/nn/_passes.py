@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recurra.nn import _engine
+from recurra.nn import _engine, _events, _flops
 from recurra.nn._arguments import check_operands
 from recurra.nn._autograd import records_gradients
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
@@ -94,6 +94,15 @@ def _backward_shapes(*arguments: Any) -> list[Tensor]:
     return [operand.new_empty(operand.shape) for operand, need in zip(operands, needs, strict=True) if need]
 
 
+def _forward_flops(x: torch.Size, *arguments: Any) -> int:
+    return _flops.forward(_call_of(*arguments[FIRST_WEIGHT : FIRST_WEIGHT + 2]).settings, x[0] * x[1])
+
+
+def _backward_flops(x: torch.Size, *arguments: Any) -> int:
+    settings = _call_of(*arguments[FIRST_WEIGHT : FIRST_WEIGHT + 2]).settings
+    return _flops.backward(settings, x[0] * x[1], x[1], arguments[-1])
+
+
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     *operands, weights, ctx.settings, ctx.cell_states, reserve_bytes = inputs
     ctx.has_reserve = reserve_bytes is not None
@@ -126,3 +135,5 @@ LIBRARY.impl("backward", _backward, "CompositeExplicitAutograd")
 torch.library.register_fake("recurra::forward", _forward_shapes, lib=LIBRARY)
 torch.library.register_fake("recurra::backward", _backward_shapes, lib=LIBRARY)
 torch.library.register_autograd("recurra::forward", _pull_back, setup_context=_keep, lib=LIBRARY)
+_events.count_as(torch.ops.recurra.forward, _forward_flops)
+_events.count_as(torch.ops.recurra.backward, _backward_flops)

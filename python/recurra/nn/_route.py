@@ -4,19 +4,19 @@
 at the end. It is composite: whoever runs or lowers a graph takes it apart, knowing by then if gradients are needed.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from recurra.nn import _ambient, _autograd, _onnx, _passes
+from recurra.nn import _ambient, _autograd, _onnx, _passes, _shortcut
 from recurra.nn._arguments import as_lengths, permute_states, prepare, split_states
 from recurra.nn._call import KEY, Call, Operands, Stack, Tensors
-from recurra.nn._tracers import is_exporting, is_recorded, outside_dynamo
+from recurra.nn._tracers import is_exporting, is_recorded, is_transformed, outside_dynamo
 
 TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
 
@@ -25,15 +25,11 @@ def run(
     stack: Stack, batch_first: bool, source: Any, hx: Any, lengths: Any, resets: Any, weights: Operands, cells: bool
 ) -> tuple[Any, ...]:
     """Return y, hn, cn and the cell states, laid out as PyTorch would. The last two may be None."""
-    if is_dynamo_compiling() and isinstance(source, Tensor) and not _is_transformed():
+    if is_dynamo_compiling() and isinstance(source, Tensor) and not is_transformed():
         # The compiled graph and its caches depend on the switches. An exported one obeys those of its day.
         ambient = None if is_exporting() else _ambient.text
         return _record(stack, batch_first, source, hx, lengths, resets, weights, cells, ambient)
     return _run_directly(stack, batch_first, source, hx, lengths, resets, weights, cells)
-
-
-def _is_transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 @outside_dynamo
@@ -44,15 +40,31 @@ def _run_directly(
         if isinstance(source, PackedSequence):
             raise NotImplementedError("a PackedSequence cannot be exported or traced; pass padded input and lengths=")
         return _record(stack, batch_first, source, hx, lengths, resets, weights, cells, None)
-    h0, c0 = split_states(hx, stack[0])
-    call, operands = prepare(stack, batch_first, _ambient.read(), source, h0, c0, lengths, resets, weights, cells)
-    return _finish(_autograd.run, call, operands, source, batch_first)
+    h0, c0 = split_states(hx, stack[0], source)
+    ambient, plain = _ambient.read(), h0 is not None and lengths is None and resets is None and not cells
+    step = plain and _shortcut.key_of(stack, batch_first, ambient, source)
+    if step and (outputs := _shortcut.run(step, source, h0, c0, weights)):
+        return outputs
+    call, operands = prepare(stack, batch_first, ambient, source, h0, c0, lengths, resets, weights, cells)
+    outputs = _finish(_autograd.run, call, operands, source, batch_first)
+    if step:
+        _shortcut.remember(step, source, call, operands)
+    return outputs
+
+
+def run_traced_projection(stack: Stack, batch_first: bool, x: Tensor, hx: Any, weights: Operands) -> tuple[Any, ...]:
+    """As `run`, for the older ONNX exporter."""
+    h0, c0 = split_states(hx, stack[0], x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit._trace.TracerWarning)  # of the sizes that are checked
+        call, operands = prepare(stack, batch_first, _ambient.read(), x, h0, c0, None, None, weights, False)
+    return _finish(_onnx.run, call, operands, x, batch_first)
 
 
 def _finish(
     compute: Callable[[Call, Operands], Tensors], call: Call, operands: list[Any], source: Any, batch_first: bool
 ) -> tuple[Any, ...]:
-    if call.settings.dropout:
+    if call.settings.dropout and compute is not _onnx.run:
         # One random operation, so that seeds, checkpoints and graph replays treat the masks as they do PyTorch's.
         operands[KEY] = torch.randint(2**63 - 1, (1,), device=operands[0].device)
     outputs: tuple[Any, ...] = compute(call, operands)
@@ -81,7 +93,7 @@ def _record(
     cells: bool,
     ambient: str | None,
 ) -> tuple[Any, ...]:
-    h0, c0 = split_states(hx, stack[0])
+    h0, c0 = split_states(hx, stack[0], x)
     lengths = None if lengths is None else as_lengths(lengths)
     outputs = torch.ops.recurra.rnn.default(x, h0, c0, lengths, resets, weights, *stack, batch_first, cells, ambient)
     return (*outputs, None, None)[:4]

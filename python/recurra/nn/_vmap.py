@@ -63,9 +63,13 @@ def with_axes(tensors: Tensors) -> tuple[Tensors, tuple[int | None, ...]]:
     return tensors, tuple(None if tensor is None else 0 for tensor in tensors)
 
 
+def is_batched_gradient(gradient: torch.Tensor | None) -> bool:
+    return gradient is not None and is_legacy_batchedtensor(gradient)
+
+
 def over_batched_gradients(pull_back: Callable[[Tensors], Tensors], gradients: Tensors) -> Tensors:
     """Serve `autograd.grad(is_grads_batched=True)`, whose older vmap asks a Function for no rule."""
-    batched = [gradient is not None and is_legacy_batchedtensor(gradient) for gradient in gradients]
+    batched = [*map(is_batched_gradient, gradients)]
     if not any(batched):
         return pull_back(gradients)
     # Backward may run on a thread that does not know the depth of that vmap; autograd's own is the outermost.

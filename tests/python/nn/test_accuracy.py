@@ -6,6 +6,7 @@ import pytest
 import torch
 from cases import (
     CELLS,
+    HIDDEN,
     LAYOUTS,
     PROJECTION,
     STOCK_LAYOUTS,
@@ -73,6 +74,9 @@ def test_batches_of_many_tiles_meet_the_error_rule(target, cell):
         Case("lstm", "tf32", hidden=203, projection=75, direction="both"),
         Case("lstm", "tf32", hidden=1024, projection=256, steps=3),
         Case("gru", "tf32", hidden=641, steps=3),
+        Case("lstm", "float32", hidden=512, input=256, steps=40, batch=70),  # large enough for our own GEMM
+        Case("gru", "float32", hidden=1030, input=130, steps=9, batch=70),
+        Case("lstm", "float64", hidden=256, batch=37),
     ],
     ids=lambda case: f"{case.cell}-{case.precision}-{case.hidden}-{case.projection}",
 )
@@ -128,6 +132,33 @@ def test_gates_far_in_their_tails_keep_a_long_memory(lean_target, cell, biases):
     wanted = ["tf32", "float16", "bfloat16"] if lean_target == "cuda" else ["tf32"]
     cases = [Case(cell, precision, steps=2000, states=False) for precision in each_precision(lean_target, wanted)]
     check_all(cases, lean_target, lambda data: data.bias_gates(*biases))
+
+
+@pytest.mark.parametrize(("cell", "gate"), [("lstm", 2), ("gru", 2), ("tanh", 0)])
+def test_a_saturated_candidate_keeps_its_gradients(lean_target, cell, gate):
+    def adjust(data):
+        biases = [0] * {"lstm": 4, "gru": 3, "tanh": 1}[cell]
+        biases[gate] = 4 * torch.randn(HIDDEN).sign()
+        data.bias_gates(*biases)
+
+    def select(results):
+        return results | {"grad candidate": results["grad weight_ih_l0"][gate * HIDDEN :][:HIDDEN]}
+
+    wanted = each_precision(lean_target, ["tf32", "float16", "bfloat16"])
+    check_all([Case(cell, precision, steps=100, batch=11) for precision in wanted], lean_target, adjust, select)
+
+
+# Wider layers round the recurrent product in TF32 mode: see docs/compatibility.md.
+@pytest.mark.gpu
+@pytest.mark.nvidia
+@pytest.mark.parametrize(("precision", "hidden"), [("tf32", 64), ("tf32", 128), ("float32", 256)])
+def test_orthogonal_weights_keep_a_long_memory(precision, hidden):
+    def adjust(data):
+        data.weights["weight_hh_l0"].copy_(torch.linalg.qr(torch.randn(hidden, hidden).double())[0])
+        data.scale(x=0.002)
+
+    case = Case("tanh", precision, input=64, hidden=hidden, steps=3000, batch=8, bias=False, states=False)
+    check(case, "cuda", adjust)
 
 
 def test_the_error_rule_catches_a_small_fault(monkeypatch):

@@ -20,7 +20,7 @@ from cases import (
 )
 from oracle import assert_near, poisoned_memory
 from torch.nn.utils import parametrizations
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, unpack_sequence
 
 import recurra
 from recurra.nn import _ambient, _arguments, _engine, _layers, _passes
@@ -154,6 +154,34 @@ def test_packed_input_and_transforms_break_the_graph_but_stay_on_the_engine(inst
         actual = torch.compile(function, backend="aot_eager")(x)
         assert "forward" in passes_of(engine_calls)
         assert_identical(actual, function(x))
+
+
+@either_kind
+@pytest.mark.parametrize("unpack", [lambda y: pad_packed_sequence(y)[0], lambda y: torch.cat(unpack_sequence(y))])
+def test_packing_a_layer_and_padding_compile_together(installed, engine_calls, nn, unpack):
+    class Padded(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.LSTM(3, 4)
+
+        def forward(self, x, lengths):
+            return unpack(self.layer(pack_padded_sequence(x.sin(), lengths, enforce_sorted=False))[0]).cos()
+
+    model, x = Padded(), torch.randn(7, 3, 3)
+    fast = torch.compile(model, backend="aot_eager")
+    for lengths in torch.tensor([[3, 7, 5], [2, 1, 6]]):
+        actual = train_step(fast, x, lengths)
+        assert passes_of(engine_calls) == ["forward", "backward"]
+        assert_identical(actual, train_step(model, x, lengths))
+        engine_calls.clear()
+
+
+def test_a_layer_that_is_left_to_pytorch_stays_out_of_the_graph(installed):
+    layer, x, graphs = torch.nn.GRU(3, 4, dtype=torch.complex64), torch.randn(5, 2, 3, dtype=torch.complex64), []
+    fast = torch.compile(lambda x: layer(x.sin())[0].cos(), backend=lambda graph, _: graphs.append(graph.code) or graph)
+    assert_identical(fast(x), layer(x.sin())[0].cos())
+    assert graphs
+    assert not any("gru" in code for code in graphs)
 
 
 def test_a_mistake_is_named_while_compiling(installed):

@@ -5,9 +5,10 @@ import pytest
 import torch
 from cases import HIDDEN, assert_identical, flatten, train_step
 from oracle import assert_near, floor_of
-from torch.nn.utils import parametrizations, parametrize
+from torch.nn.utils import parameters_to_vector, parametrizations, parametrize, vector_to_parameters
 
 import recurra
+from recurra.nn import _convert
 
 
 class Flipping(torch.nn.LSTM):
@@ -73,6 +74,43 @@ def test_a_parametrized_layer_converts_both_ways_and_can_shed_its_parametrizatio
     assert_identical(restored(x)[0], expected)
     for one, cls in ((layer, recurra.nn.GRU), (restored, torch.nn.GRU)):
         assert type(parametrize.remove_parametrizations(one, "weight_hh_l0")) is cls
+
+
+def test_accelerate_warns_if_a_model_has_nothing_to_convert(recwarn):
+    recurra.accelerate(recurra.accelerate(torch.nn.GRU(3, 4)))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="converted nothing: this Linear has no torch.nn.LSTM, GRU or RNN$") as caught:
+        recurra.accelerate(torch.nn.Linear(3, 4))
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match=r"cells and TorchScript run on Recurra after recurra\.install"):
+        recurra.accelerate(torch.nn.Sequential(torch.nn.GRUCell(3, 4)))
+
+
+def share_one_buffer(parameters):
+    parameters = list(parameters)
+    vector_to_parameters(parameters_to_vector(parameters).detach(), parameters)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_weights_leave_cudnn_s_buffer_so_that_safetensors_can_save_them(device, mode, tmp_path, monkeypatch):
+    safetensors = pytest.importorskip("safetensors.torch")
+    with mode():
+        model = torch.nn.ModuleList([torch.nn.LSTM(3, 4, 2), torch.nn.GRU(3, 4, bias=False)]).to(device)
+        if device == "cpu":
+            monkeypatch.setattr(_convert, "_may_lie_in_cudnn_buffer", lambda weight: True)
+            for layer in model:
+                share_one_buffer(layer.parameters())
+        expected, parameters = copy.deepcopy(model.state_dict()), list(model.parameters())
+    safetensors.save_model(recurra.accelerate(model), tmp_path / "model.safetensors")
+    assert_identical(safetensors.load_file(tmp_path / "model.safetensors", device), dict(expected))
+    assert all(one is other for one, other in zip(model.parameters(), parameters, strict=True))
+
+
+def test_weights_stay_in_a_buffer_that_is_the_whole_model_s(device, monkeypatch):
+    monkeypatch.setattr(_convert, "_may_lie_in_cudnn_buffer", lambda weight: True)
+    model = torch.nn.ModuleList([torch.nn.LSTM(3, 4), torch.nn.Linear(3, 4)]).to(device)
+    share_one_buffer(model.parameters())
+    assert len({weight.untyped_storage().data_ptr() for weight in recurra.accelerate(model).parameters()}) == 1
 
 
 class Derived(recurra.nn.GRU):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cases import PROJECTION, Case, each_precision
+from cases import PROJECTION, Case, each_precision, has_strategy
 from oracle import check_all
 
 import recurra
@@ -38,6 +38,48 @@ def test_the_kernels_of_tiny_layers_and_of_odd_widths_run():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    "backend",
+    [
+        *(pytest.param(f"{name}:family=mma", marks=pytest.mark.nvidia) for name in ("block", "grid")),
+        "block:family=portable",
+        "grid:family=portable",
+    ],
+)
+def test_families_that_the_planner_would_pass_over_run(backend):
+    with recurra.backend(backend):
+        check_all([case for case in CASES if case.precision != "float64" or "portable" in backend], "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "backend",
+    [
+        *(pytest.param(f"{name}:family=warp,", marks=pytest.mark.nvidia) for name in ("block", "cluster")),
+        "stepwise:",
+    ],
+)
+def test_one_way_layers_run_at_once_in_both_passes(backend):
+    if not has_strategy(backend.partition(":")[0]):
+        pytest.skip("this GPU has no clusters")
+    cases = [
+        Case("lstm", "tf32", hidden=19, layers=4, steps=19, layout="device-lengths", resets=True, cell_states=True),
+        Case("gru", "float16", hidden=20, layers=2, steps=11, direction="reverse", layout="packed"),
+        Case("gru", "float32", hidden=64, input=32, layers=2, steps=9),
+        Case("tanh", "float64", hidden=19, layers=2, steps=9),
+    ]
+    with recurra.backend(f"{backend}layers=2"):
+        assert "2 layers at once" in recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())[0].reason
+        check_all(cases, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.nvidia
+def test_the_gemm_of_true_float32_runs():
+    check_all([Case("gru", "float32", input=380, hidden=124, steps=8, batch=2039)], "cuda")
+
+
+@pytest.mark.gpu
 @pytest.mark.nvidia
 def test_one_way_layers_run_as_a_wavefront():
     cases = [
@@ -46,5 +88,6 @@ def test_one_way_layers_run_as_a_wavefront():
     ]
     with recurra.backend("auto:window=3"):
         with torch.no_grad():
-            assert "layers at once" in recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())[0].reason
+            choices = recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())
+        assert any("layers at once, 3 steps apart" in choice.reason for choice in choices)
         check_all(cases, "cuda")

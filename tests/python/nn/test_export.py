@@ -7,9 +7,10 @@ import sys
 
 import pytest
 import torch
-from cases import HIDDEN, Network, assert_identical, passes_of, train_step
+from cases import HIDDEN, Network, assert_identical, flatten, make_cell, passes_of, train_step
 from oracle import assert_near
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._script import script
 from torch.jit._trace import trace  # which recent versions no longer offer as torch.jit.trace
 from torch.nn.utils.rnn import pack_padded_sequence
 
@@ -116,6 +117,8 @@ def to_onnx(model, example=(), **options):
     ("cell", "node", "options"),
     [
         ("lstm", "LSTM", {"num_layers": 2, "bidirectional": True, "dropout": 0.5}),
+        ("lstm", "LSTM", {"num_layers": 2, "bidirectional": True, "proj_size": 11}),
+        ("lstm", "LSTM", {"reverse": True, "bias": False, "proj_size": 11}),
         ("gru", "GRU", {"reverse": True}),
         ("relu", "RNN", {"bidirectional": True, "bias": False}),
     ],
@@ -125,8 +128,9 @@ def test_onnx_gets_one_standard_node_a_layer(cell, node, options):
     layer, states = model.network.layer, 1 + (cell == "lstm")
 
     def inputs(steps, *lengths):
-        shape = (layer.num_layers * (1 + layer.bidirectional), len(lengths), HIDDEN)
-        return torch.randn(len(lengths), steps, 4), torch.tensor(lengths), *(torch.randn(shape) for _ in range(states))
+        shape = (layer.num_layers * (1 + layer.bidirectional), len(lengths))
+        hx = [torch.randn(*shape, width) for width in (layer.proj_size or HIDDEN, HIDDEN)[:states]]
+        return torch.randn(len(lengths), steps, 4), torch.tensor(lengths), *hx
 
     shapes = ({0: BATCH, 1: STEPS}, {0: BATCH}, ({1: BATCH},) * states)
     given = inputs(20, 20, 0, 7, 1, 13)
@@ -158,10 +162,60 @@ def test_both_onnx_exporters_work_under_install(installed, nn, dynamo):
     assert_near(actual, network(x), 2e-6)
 
 
-@pytest.mark.parametrize("option", [{"proj_size": 11}, {"cell_clip": 1.0}], ids=lambda option: next(iter(option)))
-def test_what_onnx_lacks_is_refused_by_name(option):
-    with pytest.raises(RuntimeError, match=f"nothing like {next(iter(option))}"):
-        to_onnx(Network(**option).eval(), (torch.randn(3, 7, 4),))
+@pytest.mark.parametrize(
+    ("cell", "options", "source"),
+    [
+        ("lstm", {}, "module"),
+        ("gru", {}, "program"),
+        ("tanh", {"num_layers": 2, "dropout": 1.0}, "module"),
+        ("lstm", {"proj_size": 11}, "module"),
+        ("lstm", {"proj_size": 11}, "program"),
+    ],
+)
+def test_under_install_the_steps_of_a_stock_layer_stay_dynamic_in_onnx(installed, cell, options, source):
+    network, example, x = Network(cell, nn=torch.nn, **options), (torch.randn(3, 7, 4),), torch.randn(3, 20, 4)
+    network.train("dropout" in options)
+    if source == "module":
+        content = to_onnx(network, example, dynamic_shapes=({1: STEPS},))
+    else:
+        content = to_onnx(torch.export.export(network, example, dynamic_shapes=({1: STEPS},)))
+    if "dropout" in options:  # which ONNX Runtime leaves out
+        assert "Dropout" in [node.op_type for node in pytest.importorskip("onnx").load_from_string(content).graph.node]
+    else:
+        assert_near(run_onnx(content, x)[1], network(x), 2e-6)
+
+
+def test_under_install_lowering_keeps_dynamic_steps_and_unrolls_fixed_ones_as_pytorch_does(installed):
+    network, example, x = Network("gru", nn=torch.nn), (torch.randn(3, 2, 4),), torch.randn(3, 20, 4)
+    dynamic = torch.export.export(network, example, dynamic_shapes=({1: STEPS},)).run_decompositions()
+    assert_near(dynamic.module()(x), network(x), 2e-6)
+    fixed = torch.export.export(network, example).run_decompositions()
+    assert not any("gru" in target or "recurra" in target for target in targets(fixed))
+    assert_near(fixed.module()(*example), network(*example), 2e-6)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:Exporting a model to ONNX with a batch_size")
+@pytest.mark.parametrize("nn", [recurra.nn, torch.nn], ids=["recurra", "torch"])
+def test_the_older_onnx_exporter_takes_a_projection(request, nn):
+    pytest.importorskip("onnx")
+    if nn is torch.nn:
+        request.getfixturevalue("installed")
+    network, file = Network(nn=nn, proj_size=11, num_layers=2, bidirectional=True).eval(), io.BytesIO()
+    x, hx = torch.randn(3, 20, 4), (torch.randn(4, 3, 11), torch.randn(4, 3, HIDDEN))
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {1: "steps"}}}
+    torch.onnx.export(network, (x[:, :7], hx), file, dynamo=False, **axes)
+    assert_near(run_onnx(file.getvalue(), x, *hx)[1], network(x, hx), 2e-6)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_under_install_a_cell_becomes_onnx_as_it_does_without(installed, cell):
+    module, x = make_cell(cell, 4, 5).eval(), torch.randn(3, 4)
+    assert_near(run_onnx(to_onnx(module, (x,)), x)[1], flatten(module(x)), 2e-6)
+
+
+def test_what_onnx_lacks_is_refused_by_name():
+    with pytest.raises(RuntimeError, match="nothing like cell_clip"):
+        to_onnx(Network(cell_clip=1.0).eval(), (torch.randn(3, 7, 4),))
 
 
 def test_the_older_onnx_exporter_refuses_recurra_s_keywords():
@@ -171,8 +225,10 @@ def test_the_older_onnx_exporter_refuses_recurra_s_keywords():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-def test_a_torchscript_trace_is_refused_with_the_cure():
+def test_torchscript_is_refused_with_the_cure():
     network, x = Network(), torch.randn(3, 7, 4)
     with pytest.raises(NotImplementedError, match=r"recurra\.restore"):
         trace(network, x)
+    with pytest.raises(NotImplementedError, match=r"recurra\.restore"):
+        script(network)
     assert_near(trace(recurra.restore(copy.deepcopy(network)), x)(x), network(x), 2e-6)

@@ -4,10 +4,22 @@ import math
 
 import pytest
 import torch
-from cases import HIDDEN, Case, assert_identical, every_cell, flatten, has_strategy, make_layer, train_step
+from cases import (
+    DTYPES,
+    HIDDEN,
+    Case,
+    assert_identical,
+    every_cell,
+    flatten,
+    has_strategy,
+    make_layer,
+    tf32,
+    train_step,
+)
 from oracle import FLOORS, assert_near, check, check_all, floor_of
 
 import recurra
+from recurra._backend import forced
 from recurra.nn import _ambient, _arguments, _engine, _layers
 
 
@@ -112,6 +124,22 @@ def test_gates_saturate_on_an_enormous_input(target, cell, value):
     results = train_step(layer, x.to(target))
     assert_near(results[: len(expected)], expected, floor_of("tf32", target))
     assert all(gradient.isfinite().all() for gradient in results[len(expected) + math.isinf(value) :])
+
+
+@pytest.mark.parametrize("hidden", [HIDDEN, 101, 203])
+@pytest.mark.parametrize("precision", ["tf32", "float32", "float16"])
+def test_gates_saturate_on_an_infinity_in_any_unit_of_the_state(lean_target, hidden, precision):
+    if hidden > 101 and forced.get() == "block":
+        pytest.skip("no block holds this layer")
+    dtype = DTYPES[precision]
+    stock, x = torch.nn.LSTM(13, hidden).to(dtype), torch.randn(3, 4, 13).to(dtype)
+    h, c = torch.randn(2, 1, 4, hidden).to(dtype)
+    h[0, 0, 0], h[0, 1, hidden // 2], h[0, 2, -1] = math.inf, -math.inf, math.inf
+    with torch.no_grad(), tf32(precision == "tf32"):
+        expected = flatten(stock.double()(x.double(), (h.double(), c.double())))
+        layer = recurra.accelerate(stock).to(lean_target, dtype)
+        results = flatten(layer(x.to(lean_target), (h.to(lean_target), c.to(lean_target))))
+    assert_near(results, expected, floor_of(precision, lean_target))
 
 
 def test_an_infinite_cell_state_stays_so_and_leaves_the_output_finite(target):

@@ -1,13 +1,8 @@
 """What only the HIP back end does. With HIP as the runtime, every other GPU test runs on it too."""
 
-import os
-import subprocess
-import sys
-import textwrap
-
 import pytest
 import torch
-from cases import HIDDEN, Case, on_amd
+from cases import HIDDEN, Case, on_amd, run_program
 from oracle import check
 
 import recurra
@@ -16,17 +11,8 @@ needs_hip = pytest.mark.skipif(not on_amd(), reason="needs HIP; see `make test-h
 needs_stand_in = pytest.mark.skipif(not on_amd() or bool(torch.version.hip), reason="needs the stand-in for HIP")
 
 
-def run(program, **environment):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(program)], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_a_rocm_build_of_pytorch_selects_hip():
-    printed = run(
+    printed = run_program(
         """
         import torch
         torch.version.cuda, torch.version.hip = None, "7.1"
@@ -87,7 +73,7 @@ capture(recurra.nn.GRU(13, 75).cuda(), "grid")
 @pytest.mark.gpu
 @needs_hip
 def test_only_the_very_first_call_asks_for_a_warm_up_and_it_spoils_no_capture():
-    first, second, _ = run(CAPTURE).splitlines()
+    first, second, _ = run_program(CAPTURE).splitlines()
     assert first.endswith("warm up first")
     assert second == "replayed True"
 
@@ -99,7 +85,7 @@ def test_only_the_very_first_call_asks_for_a_warm_up_and_it_spoils_no_capture():
     [("60443483", "leave out the grid"), ("70051831", "clears memory"), ("70125424", "replayed True")],
 )
 def test_a_grid_is_captured_only_by_a_hip_that_would_record_it(version, outcome):
-    assert outcome in run(CAPTURE, RECURRA_STAND_IN_VERSION=version).splitlines()[-1]
+    assert outcome in run_program(CAPTURE, RECURRA_STAND_IN_VERSION=version).splitlines()[-1]
 
 
 @pytest.mark.gpu
@@ -116,4 +102,4 @@ def test_only_an_mi200_s_float16_gradients_take_the_products_that_flush_nothing(
         y.sum().backward()
         print(count() > 0)
     """
-    assert run(program, RECURRA_STAND_IN=architecture).split() == expected
+    assert run_program(program, RECURRA_STAND_IN=architecture).split() == expected

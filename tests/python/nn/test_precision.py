@@ -6,6 +6,7 @@ from cases import HIDDEN, PROJECTION, Case, assert_identical, every_cell, flatte
 from oracle import FLOORS, assert_near, check, check_all
 
 import recurra
+from recurra._machine import uses_tf32
 
 SCALINGS = {
     "large input": (Case("lstm"), {"x": 1e10, "weight_ih": 1e-10}),
@@ -73,6 +74,18 @@ def test_the_older_switch_turns_tf32_off_too():
             assert_identical(layer(x), expected)
         finally:
             torch.backends.cudnn.allow_tf32 = True
+
+
+@pytest.mark.parametrize("products", ["tf32", "ieee"])
+def test_without_cudnn_the_switch_is_that_of_matrix_products(device, engine_calls, products, monkeypatch):
+    layer, x = recurra.nn.LSTM(13, HIDDEN).to(device), torch.randn(7, 3, 13, device=device)
+    monkeypatch.setattr(torch.version, "hip", None)
+    with tf32(products != "tf32"):
+        torch.backends.cuda.matmul.fp32_precision = products
+        monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+        layer(x)
+        assert uses_tf32(torch.device("cuda")) == (products == "tf32")
+    assert engine_calls[0][1].tf32 == (products == "tf32" and device == "cuda")
 
 
 def test_backward_keeps_the_settings_of_its_forward(lean_target):

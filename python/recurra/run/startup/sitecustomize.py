@@ -1,47 +1,52 @@
 """Python imports this as it starts, since `recurra run` puts this folder on PYTHONPATH.
 
-It waits for the program to import PyTorch, since a program may first set variables such as OMP_NUM_THREADS.
+It waits for the program to import a framework, since a program may first set variables such as OMP_NUM_THREADS. The
+Python may be one of another environment, and lack Recurra.
 """
 
+import atexit
+import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+
+_FOLDER = os.path.dirname(__file__)
 
 
-def _install() -> None:
-    if importlib.util.find_spec("recurra") is None:  # a child process, in another environment
-        print(f"recurra run: {sys.executable} lacks Recurra, so it keeps PyTorch's layers", file=sys.stderr)
-        return
-    import recurra
-
-    recurra.install()
-
-
-class _TorchFinder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "torch":
-            return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_install(module: ModuleType) -> None:
-                execute(module)
-                _install()
-
-            spec.loader.exec_module = execute_and_install  # type: ignore[method-assign]
-        return spec
+@functools.cache
+def _has_recurra() -> bool:
+    found = importlib.util.find_spec("recurra") is not None
+    if not found:
+        print(f"recurra run: {sys.executable} lacks Recurra, so it keeps its framework's layers", file=sys.stderr)
+    return found
 
 
-def _run_hidden_namesake() -> None:
-    spec = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != os.path.dirname(__file__)])
+def _begin(framework: str) -> None:
+    if _has_recurra():
+        from recurra.run._process import begin
+
+        begin(framework)
+
+
+def _wait_for_frameworks() -> None:
+    spec = importlib.util.spec_from_file_location("_imports", os.path.join(_FOLDER, "..", "..", "_imports.py"))
     if spec is not None and spec.loader is not None:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        imports = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(imports)
+        for framework in (*imports.ADAPTERS, "jax"):  # JAX has no layers to replace, but recurra.jax reports
+            imports.after_import(framework, functools.partial(_begin, framework))
 
 
-sys.meta_path.insert(0, _TorchFinder())
-_run_hidden_namesake()
+def _report_without_framework(process: int) -> None:
+    if os.getpid() == process and not sys.modules.keys() & {"torch", "jax", "keras"}:
+        print(f"recurra run: process {process} never imported PyTorch, JAX or Keras", file=sys.stderr)
+
+
+_wait_for_frameworks()
+if os.environ.get("RECURRA_RUN_REPORT") == str(os.getpid()):
+    atexit.register(_report_without_framework, os.getpid())
+
+# Give the name back. If the program has no sitecustomize, `site` expects the ImportError.
+sys.path[:] = [folder for folder in sys.path if folder != _FOLDER]
+del sys.modules[__name__]
+importlib.import_module(__name__)
