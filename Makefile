@@ -3,12 +3,14 @@
 #   make demo [TEXT=file]   train a character model with torch.nn.LSTM and with Recurra
 #   make bench [ARGS=...]   run `recurra bench`
 #   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
+#   make test-oldest        the adapter's tests on the oldest PyTorch [ARGS=...], and kernels on the oldest NVRTC; needs the network
+#   make test-frameworks    JAX, Flax and Keras, in their oldest and newest versions; needs the network
 #   make test-neon          the C++ tests of the CPU back end and the stack, built for aarch64 and run under qemu
 #   make test-hip           compile the kernels for AMD's GPUs, and check our declarations; micromamba installs hipRTC
 #   make test-hip-stand-in  the GPU tests on the HIP back end, with an NVIDIA GPU behind it [STAND_IN=architectures]
 #   make test-install       a wheel, an sdist and a git URL, each installed in a clean environment; needs the network
 #   make build              the Python module, in place, for PYTHONPATH=python
-#   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy)
+#   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy, which micromamba installs)
 #   make lint-workflows     actionlint, which micromamba installs if it is missing
 #   make format             mend what style finds, where a tool can
 #   make sanitize           the C++ tests of the host code under ASan and UBSan
@@ -19,12 +21,13 @@ JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 
 BUILD_NEEDS := 'cmake>=3.24' 'nanobind>=2.4'
-RUN_NEEDS := $(BUILD_NEEDS) 'torch>=2.10' numpy rich
+OLDEST_TORCH := 2.10
+RUN_NEEDS := $(BUILD_NEEDS) 'torch>=$(OLDEST_TORCH)' numpy rich
 MODEL_NEEDS := safetensors onnx onnxruntime
 BENCH_NEEDS := $(RUN_NEEDS) matplotlib
 TEST_NEEDS := $(BENCH_NEEDS) pytest pytest-timeout pytest-xdist hypothesis \
-  --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad onnxscript torchaudio transformers lightning
-LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) transformers lightning ruff mypy
+  --optional expecttest $(MODEL_NEEDS) huggingface-hub silero-vad onnxscript torchaudio transformers lightning sb3-contrib
+LINT_NEEDS := $(BENCH_NEEDS) $(MODEL_NEEDS) transformers lightning sb3-contrib ruff mypy
 
 NEEDS = $(BUILD_NEEDS)
 demo: NEEDS = $(RUN_NEEDS)
@@ -32,6 +35,8 @@ bench: NEEDS = $(BENCH_NEEDS) --optional $(MODEL_NEEDS)
 test test-python test-hip-stand-in sanitize-gpu: NEEDS = $(TEST_NEEDS)
 test-hip: NEEDS = $(BUILD_NEEDS) triton
 test-install: NEEDS = build uv
+test-oldest: NEEDS = $(BUILD_NEEDS) uv
+test-frameworks: NEEDS = $(RUN_NEEDS) uv pytest pytest-timeout keras
 style format: NEEDS = $(LINT_NEEDS)
 
 SHELL := bash
@@ -40,7 +45,7 @@ SHELL := bash
 .SILENT:
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
-.PHONY: test-hip test-hip-stand-in test-install lint-workflows
+.PHONY: test-hip test-hip-stand-in test-install test-oldest test-frameworks lint-workflows
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -97,11 +102,51 @@ test-python: build
 	$(find_python)
 	"$$python" -m pytest -n $(WORKERS) $(ARGS)
 
-# The baseline differs from NEON only in its number of registers, and runs natively.
+# The tests of what leans on PyTorch's private parts, but for the slowest. `ARGS=tests/python` runs all the others too.
+OLDEST_TESTS = $(foreach name,install cells odd_arguments report compile export,tests/python/nn/test_$(name).py) \
+  tests/python/scanning -k 'not (inductor or reduce_overhead or opcheck or standard_node or saved_program or exported_program or older_onnx)' \
+  --deselect tests/python/scanning/test_language.py::test_random_cells
+test-oldest: build
+	$(find_python)
+	oldest=build/oldest/bin/python
+	[[ -x $$oldest ]] || "$$python" -m uv venv --quiet --python "$$python" build/oldest
+	"$$python" -m uv pip install --quiet --python $$oldest 'torch==$(OLDEST_TORCH).*' numpy rich setuptools \
+	  $(MODEL_NEEDS) onnxscript pytest pytest-timeout pytest-xdist hypothesis expecttest
+	unset LD_LIBRARY_PATH PYTHONDONTWRITEBYTECODE  # the first may name a newer PyTorch's libraries
+	OMP_WAIT_POLICY=passive $$oldest -m pytest -n $(WORKERS) $(or $(ARGS),$(OLDEST_TESTS))
+	"$$python" -m uv pip install --quiet --python $$oldest --target build/oldest/nvrtc nvidia-cuda-nvrtc-cu12==12.0.140
+	$(call configure,build,-DRECURRA_TESTS=ON)
+	cmake --build build --parallel $(JOBS) --target gpu_planner_test
+	LD_PRELOAD=$(CURDIR)/build/oldest/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 $(CTEST) --test-dir build -R ^Architectures/
+
+# The two environments lack PyTorch. Keras imports SciPy, which JAX no longer brings. The tests run in two even lanes.
+OLDEST_FRAMEWORKS = jax==0.6.2 'flax==0.10.*' 'keras==3.11.*'
+NEWEST_FRAMEWORKS = 'jax<0.13' 'flax<0.13' 'keras<3.17'
+ADAPTER_TESTS = $(foreach name,jax flax keras,tests/frameworks/test_$(name).py)
+test-frameworks: build
+	$(find_python)
+	unset PYTHONDONTWRITEBYTECODE
+	prepare() {
+	  [[ -x $$1/bin/python ]] || "$$python" -m uv venv --quiet --python "$$python" $$1
+	  "$$python" -m uv pip install --quiet --python $$1/bin/python "$${@:2}" scipy rich safetensors pytest pytest-timeout
+	}
+	prepare build/jax-oldest $(OLDEST_FRAMEWORKS)
+	prepare build/jax-newest --upgrade $(NEWEST_FRAMEWORKS)
+	build/jax-newest/bin/python -m pytest -q $(ADAPTER_TESTS) >build/jax-newest/log 2>&1 &
+	status=0
+	build/jax-oldest/bin/python -m pytest -q $(ADAPTER_TESTS) || status=1
+	build/jax-newest/bin/python -m pytest -q tests/frameworks/test_tools.py || status=1
+	KERAS_BACKEND=torch "$$python" -m pytest -q tests/frameworks/test_keras.py || status=1
+	wait $$! || status=1
+	cat build/jax-newest/log
+	exit $$status
+
+# The baseline differs from NEON only in its number of registers, and runs natively. Debian's qemu fails when a forked
+# child starts threads.
 test-neon:
 	$(call configure,build/aarch64,-DRECURRA_TESTS=ON --toolchain tests/cpp/aarch64.cmake)
-	cmake --build build/aarch64 --parallel $(JOBS) --target cpu_test stack_test
-	$(CTEST) --test-dir build/aarch64 --label-regex '^(cpu|stack)_test$$' --exclude-regex /baseline $(ARGS)
+	cmake --build build/aarch64 --parallel $(JOBS) --target cell_test cpu_test stack_test
+	$(CTEST) --test-dir build/aarch64 --label-regex '^(cell|cpu|stack)_test$$' --exclude-regex '/baseline|Fork' $(ARGS)
 
 # Triton's package has the header of HIP's runtime, and Debian's libamdhip64-dev that of hipRTC.
 test-hip:
@@ -119,7 +164,7 @@ test-hip-stand-in: build
 	$(call configure,build,-DRECURRA_TESTS=ON)
 	cmake --build build --parallel $(JOBS) --target hip_stand_in gpu_runtime_test api_test
 	export RECURRA_GPU_RUNTIME=hip ROCM_PATH=$(CURDIR)/build/tests/cpp/gpu/hip/stand_in
-	$(CTEST) --test-dir build --label-regex '^(gpu_runtime|api)_test$$' --tests-regex '^Products.*/Gpu|OnCuda'
+	$(CTEST) --test-dir build --label-regex '^(gpu_runtime|api)_test$$' --tests-regex '^Gemms.*/Gpu|OnCuda'
 	for architecture in $(STAND_IN); do
 	  RECURRA_STAND_IN=$$architecture "$$python" -m pytest -n $(WORKERS) -m 'gpu and not nvidia' $(ARGS)
 	done
@@ -130,19 +175,20 @@ test-install:
 
 sanitize:
 	$(call configure,build/sanitize,-DRECURRA_TESTS=ON -DRECURRA_SANITIZE=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1')
-	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test cpu_test stack_test api_test
-	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|cpu|stack|api)_test$$' $(ARGS)
+	cmake --build build/sanitize --parallel $(JOBS) --target math_test core_test cell_test cpu_test stack_test api_test
+	$(CTEST) --test-dir build/sanitize --label-regex '^(math|core|cell|cpu|amx|stack|api)_test$$' $(ARGS)
 
 # The first run fills the kernel cache. PyTorch's own cache of memory would hide an overrun from memcheck.
+# With a filter on names, CUDA 13.0's racecheck crashes in cuBLAS's float16 kernels, which one test reaches.
 TOOLS ?= memcheck racecheck synccheck
+CRASHES_racecheck = --deselect 'tests/python/nn/test_every_kernel.py::test_one_way_layers_run_at_once_in_both_passes[stepwise:]'
 EVERY_KERNEL = -m pytest -q -m 'gpu and sanitize' tests/python/nn/test_every_kernel.py $(ARGS)
 sanitize-gpu: build
 	$(find_python)
 	export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 	"$$python" $(EVERY_KERNEL) -n $(WORKERS)
-	for tool in $(TOOLS); do
-	  compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=recurra_ "$$python" $(EVERY_KERNEL)
-	done
+	$(foreach tool,$(TOOLS),compute-sanitizer --tool $(tool) --error-exitcode 1 --kernel-name kns=recurra_ \
+	  "$$python" $(EVERY_KERNEL) $(CRASHES_$(tool));)
 
 lint: style tidy
 
@@ -153,8 +199,12 @@ style:
 	"$$python" -m ruff check
 	"$$python" -m mypy
 
-# The slow half of lint. It covers the files that this processor's build compiles, and the headers that they include.
+# It covers the files that this processor's build compiles, and the headers that they include. From version 22 on,
+# clang-tidy leaves out the system's headers, which were seven eighths of its time.
 tidy:
+	PATH=$(CURDIR)/build/clang/bin:$$PATH
+	[[ $$(clang-tidy --version 2>&1) == *'version 22.'* ]] ||
+	  micromamba create -qy -p "$(CURDIR)/build/clang" -c conda-forge clang-tools=22.1 clang=22.1 llvm-openmp=22.1
 	$(call configure,build/tidy,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=ON)
 	sed -i 's/ -fschedule-insns -fsched-pressure//' build/tidy/compile_commands.json  # GCC's alone
 	flock --unlock 9
