@@ -4,17 +4,13 @@
 #include <span>
 #include <string>
 
+#include "cell/operand.hpp"
 #include "cell/program.hpp"
 #include "core/batch.hpp"
 
 namespace recurra::cpu {
 
-// The tensor of a leaf. Null reads as zeros, except for a matrix. Strides count numbers, and a row's own are adjacent.
-struct Operand {
-  const void* data = nullptr;
-  Index outer = 0;  // between an input's steps, or a matrix's rows
-  Index inner = 0;  // between sequences, or a matrix's columns. One of a matrix's strides is 1.
-};
+using cell::Operand;
 
 struct ScanCall {
   const Batch* batch;  // dense or padded

@@ -2,45 +2,12 @@
 #pragma once
 
 #include "backends/gpu/recurrence/lanes.cuh"
-#include "backends/gpu/support/numbers.cuh"
+#include "backends/gpu/support/scales.cuh"
 
 namespace recurra::gpu::mma {
 
 // What the tensor cores are fed. float16 has TF32's ten mantissa bits, and scales give it float32's range.
 template <class T, bool kScaled>
 using Operand = Either<kScaled, Half, T>;
-
-// The powers of two for a set of values that share a scale.
-class Scale {
- public:
-  // Ordered as the magnitudes are, with NaN above infinity.
-  RECURRA_INLINE static unsigned magnitude(float value) { return bits_of(value) & 0x7fffffffU; }
-
-  // Below the smallest exponent the factors would be denormal; there, float16's own range still reaches 2^-126.
-  RECURRA_INLINE explicit Scale(unsigned largest)
-      : exponent_(largest < 29U << 23 ? 29U << 23 : largest & 0x7f800000U) {}
-
-  // Brings the largest value into [2^14, 2^15).
-  [[nodiscard]] RECURRA_INLINE float up() const { return float_of((268U << 23) - exponent_); }
-  // The product of these two undoes both sides' up(), and neither step leaves float32's range before the result does.
-  [[nodiscard]] RECURRA_INLINE float down_for_inputs() const { return float_of(exponent_ - (28U << 23)); }
-  [[nodiscard]] RECURRA_INLINE float down_for_weights() const { return float_of(exponent_); }
-
- private:
-  unsigned exponent_;
-};
-
-RECURRA_INLINE unsigned larger(unsigned a, unsigned b) { return a < b ? b : a; }
-
-// A scaled value as the sum of two in float16. An infinity goes in the low half, which meets only the other operand's
-// high half, and so no half of the opposite sign.
-struct Halves {
-  float of[2];  // high, then low
-
-  RECURRA_INLINE static Halves split(float value) {
-    const float high = magnitude_of(value) < 0x1p16F ? widen(rounded<Half>(value)) : 0;
-    return {{high, value - high}};
-  }
-};
 
 }  // namespace recurra::gpu::mma
