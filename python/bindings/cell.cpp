@@ -1,11 +1,13 @@
 // Cell programs, and running them over a batch.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "backends/cpu/scan.hpp"
+#include "backends/gpu/scan/scan.hpp"
 #include "bindings.hpp"
 #include "cell/derive.hpp"
 #include "core/memory.hpp"
@@ -53,16 +55,48 @@ auto result_widths(const Program& program) {
   return widths;
 }
 
-void run(const cpu::Scan& scan, const Batch& batch, bool reverse, int threads,
-         const std::vector<std::tuple<Address, Index, Index>>& leaves, const Addresses& addresses) {
-  std::vector<cpu::Operand> operands(leaves.size());
+// For each output, the leaf that it repeats, or -1.
+std::vector<Index> repeated_leaves(const Program& program) {
+  std::vector<Index> leaves;
+  for (const Value output : program.outputs()) {
+    const auto leaf = std::ranges::find(program.leaves(), output);
+    leaves.push_back(leaf == program.leaves().end() ? -1 : leaf - program.leaves().begin());
+  }
+  return leaves;
+}
+
+using Leaves = std::vector<std::tuple<Address, Index, Index>>;
+
+std::vector<cell::Operand> operands_of(const Leaves& leaves) {
+  std::vector<cell::Operand> operands(leaves.size());
   std::ranges::transform(leaves, operands.begin(), [](const auto& leaf) {
-    return cpu::Operand{pointer(std::get<0>(leaf)), std::get<1>(leaf), std::get<2>(leaf)};
+    return cell::Operand{pointer(std::get<0>(leaf)), std::get<1>(leaf), std::get<2>(leaf)};
   });
+  return operands;
+}
+
+std::vector<void*> results_at(const Addresses& addresses) {
   std::vector<void*> results(addresses.size());
   std::ranges::transform(addresses, results.begin(), pointer<>);
+  return results;
+}
+
+void run(const cpu::Scan& scan, const Batch& batch, bool reverse, int threads, const Leaves& leaves,
+         const Addresses& results) {
   const KeptMemory workspace(scan.workspace_bytes(batch, threads));
-  scan.run({&batch, reverse, threads, operands, results}, workspace.data());
+  scan.run({&batch, reverse, threads, operands_of(leaves), results_at(results)}, workspace.data());
+}
+
+auto make_on_gpu(const Program& program, gpu::ScanPrecision precision, std::vector<gpu::Stored> leaves,
+                 std::vector<gpu::Stored> results, Index batch, int device, int share, std::string backend) {
+  return gpu::make_scan(program,
+                        {precision, std::move(leaves), std::move(results), batch, device, share, std::move(backend)});
+}
+
+void run_on_gpu(const gpu::Scan& scan, Index steps, Address lengths, bool reverse, const Leaves& leaves,
+                const Addresses& results, Address workspace, Address stream) {
+  scan.run({steps, pointer<const Index>(lengths), reverse, operands_of(leaves), results_at(results), pointer(workspace),
+            pointer(stream)});
 }
 
 }  // namespace
@@ -77,12 +111,32 @@ void bind_cell(nb::module_& module) {
       .def("saved_values", cell::saved_values)
       .def("derive", derive)
       .def("reads", reads)
+      .def("repeated_leaves", repeated_leaves)
       .def("result_widths", result_widths);
   nb::class_<cpu::Scan>(module, "Scan")
       .def_static("make", cpu::make_scan)
       .def("instruction_set", &cpu::Scan::instruction_set)
       .def("explain", &cpu::Scan::explain)
       .def("run", run, WithoutGil());
+
+  nb::enum_<gpu::Stored>(module, "Stored")
+      .value("float32", gpu::Stored::float32)
+      .value("float16", gpu::Stored::float16)
+      .value("bfloat16", gpu::Stored::bfloat16)
+      .value("float64", gpu::Stored::float64)
+      .value("bool", gpu::Stored::truth);
+  nb::enum_<gpu::ScanPrecision>(module, "ScanPrecision")
+      .value("ten_bits", gpu::ScanPrecision::ten_bits)
+      .value("float32", gpu::ScanPrecision::float32)
+      .value("float64", gpu::ScanPrecision::float64);
+  module.attr("MOST_SCAN_TENSORS") = gpu::kMostScanTensors;
+  nb::class_<gpu::Scan>(module, "GpuScan")
+      .def_static("make", make_on_gpu, WithoutGil())
+      .def("strategy", &gpu::Scan::strategy)
+      .def("explain", &gpu::Scan::explain)
+      .def("works_in_place", &gpu::Scan::works_in_place)
+      .def("workspace_bytes", &gpu::Scan::workspace_bytes)
+      .def("run", run_on_gpu, WithoutGil());
 }
 
 }  // namespace recurra

@@ -30,6 +30,8 @@ Op op_named(std::string_view name) {
   return static_cast<Op>(found - kNames.begin());
 }
 
+std::string_view name_of(Op op) { return kNames.at(static_cast<int>(op)); }
+
 bool Program::is_row(Value value) const { return value >= 0 && value < size() && (*this)[value].op != Op::matrix; }
 
 bool Program::is_valid(const Instruction& instruction) const {
@@ -88,7 +90,7 @@ Value Program::add(Instruction instruction) {
   }
   if (instruction.width < 1 || !is_valid(instruction)) {
     fail(ErrorKind::invalid_argument, "instruction ", size(), " of a cell, a ",
-         kNames[static_cast<int>(instruction.op)], " of width ", instruction.width,
+         name_of(instruction.op), " of width ", instruction.width,
          ", does not fit its operands: ", listed(instruction.operands));
   }
   if (is_leaf(instruction.op)) {

@@ -69,6 +69,7 @@ constexpr bool is_leaf(Op op) { return op <= Op::matrix; }
 constexpr bool is_elementwise(Op op) { return op >= Op::add && op <= Op::round; }
 constexpr bool is_product(Op op) { return op == Op::product || op == Op::product_transposed; }
 Op op_named(std::string_view name);
+std::string_view name_of(Op op);
 
 using Value = int;  // the number of the instruction that makes it
 

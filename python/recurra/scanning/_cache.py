@@ -11,7 +11,7 @@ import torch
 
 from recurra._backend import forced
 from recurra.scanning._guards import Survey
-from recurra.scanning._program import Program
+from recurra.scanning._program import Hoisting, Program
 from recurra.scanning._trace import Signature, Trace, trace
 from recurra.scanning._unfit import Unfit
 
@@ -25,7 +25,8 @@ _kept: dict[Hashable, tuple[Trace, dict[Hashable, Program]] | str] = {}
 def program_of(cell: Callable[..., Any], signature: Signature, batch: int, resets: bool) -> tuple[Program, Survey]:
     """Raises Unfit, or whatever the cell raised."""
     started, survey = time.perf_counter(), Survey(cell)
-    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    kind = signature.device.type
+    autocast = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
     key = survey.key, signature, torch.is_grad_enabled(), autocast, torch.get_default_dtype()
     found = _kept.get((key, None if batch > 1 else 1)) or _kept.get((key, batch))
     if found is None:
@@ -39,13 +40,20 @@ def program_of(cell: Callable[..., Any], signature: Signature, batch: int, reset
             _kept[key, batch if isinstance(found, str) else found[0].batch] = found
     if isinstance(found, str):
         raise Unfit(found)
-    # The engine has no integers.
-    has_integers = any(not (form.dtype.is_floating_point or form.dtype is torch.bool) for form in signature.xs)
-    (traced, programs), options = found, (resets, forced.get(), batch < _LEAST_UNHOISTED or has_integers)
+    traced, programs = found
+    options = resets, forced.get(), _hoisting(signature, batch)
     if options not in programs:
         programs[options] = Program(traced, *options)
         programs[options].seconds = time.perf_counter() - started
     return programs[options], survey
+
+
+def _hoisting(signature: Signature, batch: int) -> Hoisting:
+    if any(not (form.dtype.is_floating_point or form.dtype is torch.bool) for form in signature.xs):
+        return Hoisting.ALL  # the engine has no integers
+    if signature.device.type != "cpu":
+        return Hoisting.PRODUCTS
+    return Hoisting.ALL if batch < _LEAST_UNHOISTED else Hoisting.NOTHING
 
 
 def _trace_for(batch: int, cell: Callable[..., Any], signature: Signature, survey: Survey) -> Trace:

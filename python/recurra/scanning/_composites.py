@@ -75,12 +75,14 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training
     return _affine((x - mean) * (var + eps).rsqrt(), weight, bias, x.dtype), torch.empty(0), torch.empty(0)
 
 
-def _softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
+def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    x = x.float() if half_to_float else x
     powers = (x - x.amax(dim, True)).exp()
     return powers / powers.sum(dim, True)
 
 
-def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
+def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    x = x.float() if half_to_float else x
     shifted = x - x.amax(dim, True)
     return shifted - shifted.exp().sum(dim, True).log()
 
@@ -145,7 +147,14 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * kept * (1 if train is False or p == 1 else 1 / (1 - p)), kept
 
 
+BATCH_NORMS: dict[str, Callable[..., Any]] = {
+    "native_batch_norm": _batch_norm,
+    "miopen_batch_norm": _batch_norm,
+    "cudnn_batch_norm": lambda *arguments: (*_batch_norm(*arguments), torch.empty(0, dtype=torch.uint8)),
+}
+
 COMPOSITES: dict[str, Callable[..., Any]] = {
+    **BATCH_NORMS,
     "addmm": _added(torch.mm),
     "baddbmm": _added(torch.bmm),
     "addmv": _added(_mv),
@@ -162,7 +171,6 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "_fused_rms_norm": _rms_norm,
     "native_group_norm": _group_norm,
-    "native_batch_norm": _batch_norm,
     "_softmax": _softmax,
     "_log_softmax": _log_softmax,
     "logsumexp": _logsumexp,

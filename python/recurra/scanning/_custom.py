@@ -62,7 +62,7 @@ class CustomGradients:
     ) -> list[Tensor | None]:
         """Trace it, and return what it gives the arguments that take a gradient."""
         node: Any = output.grad_fn
-        gradients = [torch.zeros(each.shape, dtype=each.dtype) for each in node._input_metadata]
+        gradients = [torch.zeros(each.shape, dtype=each.dtype, device=output.device) for each in node._input_metadata]
         for zeros in gradients:
             prepare_zeros(zeros)
         gradients[output.output_nr] = gradient

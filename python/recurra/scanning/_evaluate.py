@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recurra.scanning._elements import Picked
 from recurra.scanning._terms import Term, ancestors
 
 Values = dict[Term, Tensor]
@@ -26,26 +27,33 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 _COMPARISONS = ("less", "less_equal", "equal")  # integers are compared before they are rounded
 
 
-def evaluate(wanted: Iterable[Term], values: Values, real: torch.dtype) -> list[Tensor]:
+def evaluate(wanted: Iterable[Term], values: Values, real: torch.dtype, device: torch.device) -> list[Tensor]:
     """`values` has the leaves, and gets all that is computed."""
     wanted = list(wanted)
     for term in ancestors(wanted, lambda term: term in values or term.op == "custom"):
         if term not in values:
-            values[term] = _custom(term, values, real) if term.op == "custom" else _compute(term, values, real)
+            values[term] = (_custom if term.op == "custom" else _compute)(term, values, real, device)
     return [values[term] for term in wanted]
 
 
-def _compute(term: Term, values: Values, real: torch.dtype) -> Tensor:
+@functools.lru_cache(maxsize=1024)
+def index_on(term: Term, device: torch.device) -> Tensor:
+    """Kept, since a CUDA graph cannot capture the copy to a GPU."""
+    with torch.inference_mode(False):
+        return torch.tensor(term.detail.columns if isinstance(term.detail, Picked) else term.detail, device=device)
+
+
+def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device) -> Tensor:
     op, width, detail = term.op, term.width, term.detail
     x = [values[operand] for operand in term.operands]
     if op == "constant":
-        return torch.full((), detail, dtype=torch.float64, device="cpu").expand(1, 1, width)
+        return torch.full((), detail, dtype=torch.float64, device=device).expand(1, 1, width)
     if op == "slice":
         return x[0].narrow(-1, detail, width)
     if op == "broadcast":
         return x[0].expand(-1, -1, width)
     if op == "gather":
-        return x[0].index_select(-1, torch.tensor(detail, device="cpu"))
+        return x[0].index_select(-1, index_on(term, device))
     if op == "concat":
         steps, batch = (max(each.shape[axis] for each in x) for axis in (0, 1))
         exact = any(not each.is_floating_point() for each in x)
@@ -53,7 +61,7 @@ def _compute(term: Term, values: Values, real: torch.dtype) -> Tensor:
     if op == "lookup":
         return torch.embedding(x[1], x[0].long(), detail).flatten(2)
     if op == "product":
-        return x[0].to(real) @ x[1]
+        return x[0].to(x[1].dtype) @ x[1]
     exact = op in _COMPARISONS and any(not each.is_floating_point() for each in x)
     function = _FUNCTIONS.get(op) or getattr(torch, op)
     return function(*(each.to(torch.float64 if exact else real) for each in x)).to(real)
@@ -74,8 +82,8 @@ def _read_by_rules(custom: Term) -> list[Term]:
     ]
 
 
-def _custom(term: Term, values: Values, real: torch.dtype) -> Tensor:
-    value, *given = evaluate([term.operands[0], *term.operands[2::2], *_read_by_rules(term)], values, real)
+def _custom(term: Term, values: Values, real: torch.dtype, device: torch.device) -> Tensor:
+    value, *given = evaluate([term.operands[0], *term.operands[2::2], *_read_by_rules(term)], values, real, device)
     steps, batch = (max(each.shape[axis] for each in (value, *given) if each.dim() == 3) for axis in (0, 1))
     result: Tensor = _Custom.apply(term, value.expand(steps, batch, -1), *given)
     return result
@@ -95,5 +103,5 @@ class _Custom(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Sequence[Tensor | None]:
         result, *read = ctx.saved_tensors
         values = dict(zip((*ctx.term.operands[:2], *_read_by_rules(ctx.term)), (result, gradient, *read), strict=True))
-        rules = evaluate(ctx.term.operands[3::2], values, result.dtype)
+        rules = evaluate(ctx.term.operands[3::2], values, result.dtype, result.device)
         return None, None, *(rule.expand(*result.shape[:2], -1) for rule in rules), *[None] * len(read)

@@ -1,15 +1,17 @@
 """What `scan` would do with a cell."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from recurra import _core
 from recurra.nn._autograd import records_gradients
 from recurra.nn._explain import Choice, Explanation
+from recurra.scanning._passes import Call, without_autocast
 from recurra.scanning._program import Program
-from recurra.scanning._scan import Cell, arguments_of, find_program, why_pytorch_must_see_the_steps
+from recurra.scanning._scan import Arguments, Cell, arguments_of, find_program, why_pytorch_must_see_the_steps
 from recurra.scanning._terms import Term
 from recurra.scanning._unfit import Unfit
 
@@ -35,15 +37,22 @@ def explain_cell(
         if strict and why is None:
             raise NotImplementedError(f"Recurra cannot run this cell: {unfit}") from None
         return Explanation([Choice(0, "forward", "pytorch", str(unfit))])
-    batch, threads = _core.Batch.dense(given.steps.count, given.steps.batch), torch.get_num_threads()
-    forward = program.inference.scan
-    reason = "; ".join([*_parts(program), forward.explain(batch, threads)])
-    choices = [Choice(0, "forward", forward.instruction_set(), reason)]
-    if records_gradients([*given.xs, *given.state, *reached]):
-        results = len(program.trace.outputs) + len(program.updates)
-        backward = program.derivative((True,) * results, (True,) * len(program.leaves))[0].scan
-        choices.append(Choice(0, "backward", backward.instruction_set(), backward.explain(batch, threads)))
+    call = _call_of(program, given, reached)
+    choices = [Choice(0, "forward", call.forward.name, "; ".join([*_parts(program), call.forward.explain(given.steps)]))]
+    if call.training:
+        wanted = tuple(leaf.term is not None and leaf.term.differentiable for leaf in program.leaves)
+        backward, _ = call.backward(program.derivative((True,) * len(program.result_types), wanted))
+        choices.append(Choice(0, "backward", backward.name, backward.explain(given.steps)))
     return Explanation(choices)
+
+
+def _call_of(program: Program, given: Arguments, reached: Sequence[Tensor]) -> Call:
+    """Its first step is hoisted, for the types of the leaves."""
+    steps, gpus = given.steps, [program.device] * (program.device.type != "cpu")
+    with torch.no_grad(), torch.random.fork_rng(gpus), without_autocast(program.device):
+        sources = program.read_sources([x[:1] for x in given.xs], given.state, reached)
+        leaves = program.hoist(sources, steps.resets)
+    return Call(program, steps, leaves, records_gradients([*given.xs, *given.state, *reached]))
 
 
 def _title(term: Term) -> str:

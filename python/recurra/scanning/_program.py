@@ -1,7 +1,7 @@
 """A trace, parted into what is hoisted and the program that the engine runs."""
 
+import enum
 import functools
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from recurra import _core
 from recurra.scanning._elements import Picked
-from recurra.scanning._evaluate import Values, evaluate
+from recurra.scanning._evaluate import Values, evaluate, index_on
+from recurra.scanning._executable import STORED, Executable, Types
 from recurra.scanning._lowering import Draw, Matrix
 from recurra.scanning._tape import replay
 from recurra.scanning._terms import LEAVES, Term, ancestors
@@ -27,10 +28,17 @@ class Leaf(NamedTuple):
     term: Term | None  # None for the resets
 
 
-class Executable(NamedTuple):
-    scan: _core.Scan
-    output_widths: list[int]
-    state_widths: list[int]
+class Hoisting(enum.Enum):
+    """Of what depends on a step's inputs, and on no state."""
+
+    NOTHING = enum.auto()
+    PRODUCTS = enum.auto()  # with all that they need; the rest would cost a GPU a trip to memory
+    ALL = enum.auto()
+
+
+class Derivative(NamedTuple):
+    executable: Executable
+    gradients: list[tuple[int, int, int]]  # as in src/cell/derive.hpp
 
 
 def _terms_in_rules(trace: Trace) -> set[Term]:
@@ -43,10 +51,10 @@ def _terms_in_rules(trace: Trace) -> set[Term]:
 
 
 class Program:
-    def __init__(self, trace: Trace, resets: bool, backend: str, hoists_steps: bool) -> None:
-        """Unless it `hoists_steps`, the engine takes the steps' inputs as they are."""
-        self.trace, self.made_at, self.seconds = trace, time.perf_counter(), 0.0
-        self._backend, self._hoisted_below = backend, _RANKS.index("state" if hoists_steps else "input")
+    def __init__(self, trace: Trace, resets: bool, backend: str, hoisting: Hoisting) -> None:
+        self.trace, self.seconds = trace, 0.0  # of tracing, until they count as the first kernel's
+        self.device, self._backend, self._hoisting = trace.signature.device, backend, hoisting
+        self._on_cpu = self.device.type == "cpu"
         self.updates = [
             (s, new.term) for s, new in zip(trace.states, trace.next_states, strict=True) if new is not None
         ]
@@ -63,7 +71,29 @@ class Program:
             self.leaves.insert(0, Leaf("input", None))
         self._core = self._emit(resets)
         self.inference = self._executable(self._core)
-        self._derivatives: dict[object, tuple[Executable, list[tuple[int, int, int]]]] = {}
+        self._derivatives: dict[object, Derivative] = {}
+        self.forms = [each.form for each in (*trace.outputs, *trace.next_states) if each is not None]
+        self.result_types: Types = tuple(trace.real if self._on_cpu else form.dtype for form in self.forms)
+        # Once the engine has read these, nothing else will.
+        shared = {operand for term in ancestors(given) for operand in term.operands}
+        self.spent = [at for at, (_, term) in enumerate(self.leaves) if term and term.op == "product" and term not in shared]
+        if not self._on_cpu:
+            self._check_size()
+
+    def _check_size(self) -> None:
+        results = len(self.result_types)
+        largest = self._core.derive([True] * results, [True] * len(self.leaves))[0] if torch.is_grad_enabled() else self._core
+        count = len(largest.reads()) + sum(map(len, largest.result_widths()))
+        if count > _core.MOST_SCAN_TENSORS:
+            raise Unfit(f"its kernel would read and write {count} tensors, and a GPU's takes {_core.MOST_SCAN_TENSORS}")
+
+    @functools.cached_property
+    def saved_type(self) -> torch.dtype:
+        """Sixteen bits, where the loop would have no more."""
+        forms = (*self.trace.signature.xs, *self.trace.signature.state, *self.forms)
+        types = {form.dtype for form in forms if form.dtype.is_floating_point}
+        narrow = not self._on_cpu and self.trace.real is torch.float32 and len(types) == 1
+        return types.pop() if narrow else self.trace.real
 
     def _rank_terms(self) -> dict[Term, int]:
         """With how much each varies, as an index of `_RANKS`."""
@@ -81,7 +111,14 @@ class Program:
     def _is_given(self, term: Term) -> bool:
         if term.op in LEAVES:
             return True
-        return self._ranks[term] < self._hoisted_below and term.op not in _REARRANGING and term not in self._in_rules
+        varies_by = _RANKS[self._ranks[term]]
+        if varies_by == "state" or term in self._in_rules:
+            return False
+        if term.op in _REARRANGING:  # but its gradient would be a sum across a GPU's threads, at every step
+            return term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
+        if varies_by == "input" and self._hoisting is not Hoisting.ALL:
+            return self._hoisting is Hoisting.PRODUCTS and term.op in ("product", "lookup")
+        return True
 
     def _kind_of(self, term: Term) -> str:
         return "matrix" if term.op == "matrix" else _RANKS[self._ranks[term]]
@@ -119,8 +156,7 @@ class Program:
         return program
 
     def _executable(self, program: _core.Program) -> Executable:
-        real = _core.DataType.float64 if self.trace.real is torch.float64 else _core.DataType.float32
-        return Executable(_core.Scan.make(program, real, self._backend), *program.result_widths())
+        return Executable(program, self.trace.real, self.device, self._backend)
 
     @functools.cached_property
     def training(self) -> tuple[Executable, list[bool]]:
@@ -132,12 +168,10 @@ class Program:
         backward, _ = self._core.derive([True] * results, [True] * len(self.leaves))
         return self._executable(program), backward.reads()[: len(self.leaves) + len(saved)]
 
-    def derivative(
-        self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]
-    ) -> tuple[Executable, list[tuple[int, int, int]]]:
+    def derivative(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Derivative:
         if (seeded, wanted) not in self._derivatives:
             backward, gradients = self._core.derive(seeded, wanted)
-            self._derivatives[seeded, wanted] = self._executable(backward), gradients
+            self._derivatives[seeded, wanted] = Derivative(self._executable(backward), gradients)
         return self._derivatives[seeded, wanted]
 
     @property
@@ -150,30 +184,51 @@ class Program:
         """The tensor of each of `sources`, given the steps first."""
         slots, (steps, batch), real = replay(self.trace.tape, reached), xs[0].shape[:2], self.trace.real
 
+        heads: dict[int, Sequence[Tensor]] = {}  # backward then fills their gradient once, and not for each
+
+        def read_matrix(source: Matrix) -> Tensor:
+            matrix = slots[source.slot.number]
+            if source.head is not None:
+                if source.slot.number not in heads:
+                    heads[source.slot.number] = matrix.unbind(0)
+                matrix = heads[source.slot.number][source.head]
+            matrix = matrix.t() if source.transposed else matrix
+            matrix = matrix if source.last - source.first == matrix.shape[0] else matrix[source.first : source.last]
+            matrix = matrix if source.differentiable else matrix.detach()
+            return self._stored(matrix if matrix.is_floating_point() and real is torch.float32 else matrix.to(real))
+
         def read(term: Term) -> Tensor:
             detail = term.detail
             if isinstance(detail, Draw):
                 draw = torch.randn if detail.normal else torch.rand
-                return draw(steps, 1 if detail.is_shared else batch, term.width, dtype=real, device="cpu")
+                return draw(steps, 1 if detail.is_shared else batch, term.width, dtype=real, device=self.device)
             if isinstance(detail, Picked):
-                return read(detail.parameter)[0, 0][torch.from_numpy(detail.columns)][None]
+                return read(detail.parameter)[0, 0][index_on(term, self.device)][None]
             if isinstance(detail, Matrix):
-                matrix = slots[detail.slot.number] if detail.head is None else slots[detail.slot.number][detail.head]
-                matrix = matrix.t() if detail.transposed else matrix
-                matrix = matrix if detail.last - detail.first == len(matrix) else matrix[detail.first : detail.last]
-                return (matrix if detail.differentiable else matrix.detach()).to(real)
+                return read_matrix(detail).to(self.device)
             if term.op == "parameter":
                 slot, compact, differentiable = detail
                 tensor: Tensor = slots[slot.number] if differentiable else slots[slot.number].detach()
                 tensor = tensor if tensor.shape == compact else tensor[tuple(map(slice, compact))]
-                return tensor.reshape(1, 1, -1)
-            given: Tensor = xs[detail] if term.op == "input" else state[detail][None].clone()  # it may be overwritten
-            return given.reshape(len(given), batch, -1)
+                if tensor.device == self.device:
+                    return tensor.reshape(1, 1, -1)
+                if tensor.numel() == 1 and not differentiable:  # a CUDA graph could not capture a copy
+                    return torch.full((1, 1, 1), tensor.item(), dtype=tensor.dtype, device=self.device)
+                return tensor.to(self.device).reshape(1, 1, -1)
+            if term.op == "input":
+                return xs[detail] if xs[detail].dim() == 3 else xs[detail].reshape(steps, batch, -1)  # type: ignore[no-any-return]
+            first: Tensor = state[detail].reshape(1, batch, -1)
+            return first.clone() if torch.is_grad_enabled() else first  # it may be overwritten before backward
 
         return [read(term) for term in self.sources]
+
+    def _stored(self, tensor: Tensor) -> Tensor:
+        """In a type that the engine reads."""
+        return tensor if not self._on_cpu and tensor.dtype in STORED else tensor.to(self.trace.real)
 
     def hoist(self, sources: Sequence[Tensor], resets: Tensor | None) -> list[Tensor]:
         """The tensor of each of `leaves`."""
         values: Values = dict(zip(self.sources, sources, strict=True))
-        tensors = evaluate((leaf.term for leaf in self.leaves if leaf.term is not None), values, self.trace.real)
-        return [tensor.to(self.trace.real) for tensor in (tensors if resets is None else [resets[..., None], *tensors])]
+        given = [leaf.term for leaf in self.leaves if leaf.term is not None]
+        tensors = evaluate(given, values, self.trace.real, self.device)
+        return [*map(self._stored, tensors if resets is None else [resets[..., None], *tensors])]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from recurra.scanning._composites import COMPOSITES, DRAWS
+from recurra.scanning._composites import BATCH_NORMS, COMPOSITES, DRAWS
 from recurra.scanning._custom import CustomGradients
 from recurra.scanning._elementwise import FORMULAS
 from recurra.scanning._lowering import Lowering
@@ -18,7 +18,7 @@ from recurra.scanning._tape import mapped, tensors_in
 from recurra.scanning._tensors import Tensors
 from recurra.scanning._unfit import Unfit
 
-_FILLS = {"empty": None, "empty_strided": None, "zeros": 0.0, "ones": 1.0, "full": 0.0, "scalar_tensor": 0.0}
+_FILLS = ("empty", "empty_strided", "zeros", "ones", "full", "scalar_tensor")
 _MOVES = ("cat", "stack", "clone", "flip", "roll", "repeat")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _RANDOM = ("rand", "randn", "rand_like", "randn_like")
@@ -76,7 +76,7 @@ class Recorder(TorchDispatchMode):
         varies = any(map(tensors.varies, tensors_in([args, keywords])))
         if name.removeprefix("new_").removesuffix("_like") in _FILLS:
             return self._filled(func, name, args, keywords, varies)
-        if not varies and name != "native_batch_norm":
+        if not varies and name not in BATCH_NORMS:
             return self._fixed(func, args, keywords)
         if name in _CUTS and self._may_cut_batch(name, args):
             tensors.elements.depends_on_batch = True
@@ -144,14 +144,15 @@ class Recorder(TorchDispatchMode):
     def _filled(self, func: Any, name: str, args: Any, keywords: dict[str, Any], varies: bool) -> Tensor:
         result: Tensor = func(*args, **keywords)
         unwritten = "empty" in name
-        number = 0.0 if unwritten or result.numel() == 0 else float(result.flatten()[0])
+        number = 1.0 if "ones" in name else 0.0
+        if "full" in name or name == "scalar_tensor":  # to read it from a GPU would be to wait for that
+            number = float(torch.full((), args[-1], dtype=result.dtype, device="cpu"))
         if varies and name.endswith("_like"):
             references = self._lowering.constant(args[0], number)
             self._tensors.bind(result, references % (self._tensors.elements.batch + 1) if unwritten else references)
             return result
-        self._tensors.record(
-            functools.partial(_full, result.shape, result.stride(), result.dtype, number), (), {}, result
-        )
+        layout = result.shape, result.stride(), result.dtype, result.device
+        self._tensors.record(functools.partial(_full, *layout, number), (), {}, result)
         self._tensors.note_made(result)
         self._tensors.note_fill(result, None if unwritten else number)
         return result
@@ -212,5 +213,5 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-def _full(shape: Any, strides: Any, dtype: torch.dtype, number: float) -> Tensor:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu").fill_(number)
+def _full(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device, number: float) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device).fill_(number)

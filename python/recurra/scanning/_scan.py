@@ -11,7 +11,6 @@ from torch import Tensor
 from recurra._report import Kind, Run, listening
 from recurra._terminal import printable
 from recurra.nn import _events
-from recurra.nn._autograd import records_gradients
 from recurra.nn._tracers import is_exporting, is_transformed, outside_dynamo
 from recurra.scanning import _nests, _passes
 from recurra.scanning._cache import program_of
@@ -82,16 +81,17 @@ def why_pytorch_must_see_the_steps() -> str | None:
 def find_program(cell: Cell, given: Arguments) -> tuple[Program, Sequence[Tensor]]:
     """With the tensors that the cell can reach. Raises Unfit, or whatever the cell raised."""
     tensors, batch = [*given.xs, *given.state], given.steps.batch
-    if not all(each.is_cpu for each in tensors):
-        raise Unfit("users' cells have kernels only on a CPU")
+    device = tensors[0].device
+    if device.type not in ("cpu", "cuda") or any(each.device != device for each in tensors):
+        raise Unfit("its arguments are not all on the CPU, or all on one NVIDIA or AMD GPU")
     if any(type(each) not in (Tensor, torch.nn.Parameter) or each.layout is not torch.strided for each in tensors):
         raise Unfit("its arguments are not plain tensors")
-    if batch == 0 or any(each.shape[:1] != (batch,) for each in [*(x[0] for x in given.xs), *given.state]):
+    if batch == 0 or any(x.shape[1:2] != (batch,) for x in given.xs) or any(s.shape[:1] != (batch,) for s in given.state):
         raise Unfit("its states and the steps of its inputs do not all have the batch as their first axis")
     forms = [
         tuple(Form(tuple(t.shape[skip:]), t.dtype) for t in each) for each, skip in ((given.xs, 2), (given.state, 1))
     ]
-    signature = Signature(forms[0], given.xs_outline, forms[1], given.state_outline)
+    signature = Signature(forms[0], given.xs_outline, forms[1], given.state_outline, device)
     program, survey = program_of(cell, signature, batch, given.steps.resets is not None)
     return program, survey.tensors
 
@@ -159,11 +159,12 @@ def _loop(cell: Cell, given: Arguments) -> tuple[Any, Any]:
 
 def _run(cell: Cell, program: Program, reached: Sequence[Tensor], given: Arguments) -> tuple[Any, Any]:
     trace, steps = program.trace, given.steps
-    with torch.autocast("cpu", enabled=False):
+    with _passes.without_autocast(program.device):
         sources = program.read_sources(
             steps.without_padding(given.xs) if program.hoisted else given.xs, given.state, reached
         )
-        results = iter(_passes.run(program, steps, sources))
+        computed, call = _passes.run(program, steps, sources)
+    results = iter(computed)
     ys = [next(results).view(steps.count, steps.batch, *form.shape).to(form.dtype) for _, form in trace.outputs]
     state = [
         old if new is None else next(results).view(old.shape).to(new.form.dtype)
@@ -171,8 +172,14 @@ def _run(cell: Cell, program: Program, reached: Sequence[Tensor], given: Argumen
     ]
     ys = [y if term.differentiable else y.detach() for y, (term, _) in zip(ys, trace.outputs, strict=True)]
     if listening:
-        pass_ = "train" if records_gradients(sources) else "infer"
-        kind = Kind(name_of(cell), "cpu", str(trace.real).removeprefix("torch."), pass_)
-        kernels = (program.inference.scan.instruction_set(),)
-        _events.ran(Run(kind, steps.count, steps.batch, kernels, program.made_at, program.seconds))
+        _events.ran(_run_of(cell, call))
     return _arranged(given, ys, trace.outputs_outline), _nests.rebuild(state, trace.next_outline)
+
+
+def _run_of(cell: Cell, call: _passes.Call) -> Run:
+    program, kernel = call.program, call.forward
+    types = [dtype for leaf, dtype in zip(program.leaves, call.leaf_types, strict=True) if leaf.kind == "matrix"]
+    dtype = max(types, key=lambda each: each.itemsize, default=program.saved_type)
+    precision = "tf32" if call.tf32 and dtype is torch.float32 else str(dtype).removeprefix("torch.")
+    kind = Kind(name_of(cell), str(program.device), precision, "train" if call.training else "infer")
+    return Run(kind, call.steps.count, call.steps.batch, (kernel.name,), kernel.made_at, kernel.seconds)

@@ -14,8 +14,8 @@ from recurra.scanning._unfit import Unfit
 
 
 def _key(tensor: Tensor) -> int:
-    if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout is not torch.strided or not tensor.is_cpu:
-        raise Unfit("it uses a tensor that is not a plain one on the CPU")
+    if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout is not torch.strided or tensor.is_meta:
+        raise Unfit("it uses a tensor that is not a plain one")
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -25,8 +25,8 @@ class Mark(NamedTuple):
 
 
 class Tensors:
-    def __init__(self, elements: Elements, reached: Sequence[Tensor]) -> None:
-        self.elements = elements
+    def __init__(self, elements: Elements, reached: Sequence[Tensor], device: torch.device) -> None:
+        self.elements, self.device = elements, device
         self.entries: list[Entry] = []
         self.results: list[list[Tensor]] = []  # of each entry
         self.tracks_gradients = torch.is_grad_enabled()  # not within a custom backward

@@ -37,6 +37,7 @@ class Signature(NamedTuple):
     xs_outline: _nests.Outline
     state: tuple[Form, ...]
     state_outline: _nests.Outline
+    device: torch.device
 
 
 class Result(NamedTuple):
@@ -45,6 +46,7 @@ class Result(NamedTuple):
 
 
 class Trace(NamedTuple):
+    signature: Signature
     graph: Graph
     tape: list[Entry]
     states: list[Term]
@@ -74,7 +76,7 @@ def _refuse_hooks(module: torch.nn.Module, _arguments: Any) -> None:
 
 
 @contextlib.contextmanager
-def _watching() -> Iterator[None]:
+def _watching(kind: str) -> Iterator[None]:
     if has_global_hooks():
         raise Unfit("a hook is registered for all modules")
     saved: list[Tensor] = []
@@ -90,7 +92,7 @@ def _watching() -> Iterator[None]:
         stack.callback(break_cycles)
         stack.enter_context(_tracers.tracing_a_cell())
         stack.enter_context(modules.register_module_forward_pre_hook(_refuse_hooks))
-        stack.enter_context(torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu"), cache_enabled=False))
+        stack.enter_context(torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False))
         # A checkpoint counts the tensors that are saved, and its second run will not trace.
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(pack, saved.__getitem__))
         if "torch._dynamo" in sys.modules:  # a part of the cell may be compiled
@@ -99,16 +101,16 @@ def _watching() -> Iterator[None]:
 
 
 def trace(cell: Callable[..., Any], signature: Signature, reached: Sequence[Tensor], batch: int) -> Trace:
-    recording = torch.is_grad_enabled()
+    recording, kind = torch.is_grad_enabled(), signature.device.type
     with torch.inference_mode(False), torch.set_grad_enabled(recording):
         elements = Elements(Graph(), batch)
-        tensors = Tensors(elements, reached)
+        tensors = Tensors(elements, reached, signature.device)
         xs, _ = _stand_ins(tensors, "input", signature.xs)
         state, states = _stand_ins(tensors, "state", signature.state)
         floats = [form.dtype for form in signature.state + signature.xs if form.dtype.is_floating_point]
         narrowest = min(floats, key=lambda dtype: dtype.itemsize, default=torch.float32)
-        recorder = Recorder(tensors, Lowering(tensors, None if torch.is_autocast_enabled("cpu") else narrowest))
-        with _watching():
+        recorder = Recorder(tensors, Lowering(tensors, None if torch.is_autocast_enabled(kind) else narrowest))
+        with _watching(kind):
             clamp_has_slope_at_bound()
             with PythonSide(tensors), recorder:
                 result = cell(_nests.rebuild(xs, signature.xs_outline), _nests.rebuild(state, signature.state_outline))
@@ -125,9 +127,8 @@ def trace(cell: Callable[..., Any], signature: Signature, reached: Sequence[Tens
         next_states = [None if new is old else _result(tensors, new) for old, new in zip(state, news, strict=True)]
     real = torch.float64 if tensors.has_doubles else torch.float32
     only = batch if elements.depends_on_batch else None
-    return Trace(
-        elements.graph, tensors.entries, states, results, outputs_outline, next_states, next_outline, real, only
-    )
+    ends = results, outputs_outline, next_states, next_outline
+    return Trace(signature, elements.graph, tensors.entries, states, *ends, real, only)
 
 
 def _stand_ins(tensors: Tensors, op: str, forms: Sequence[Form]) -> tuple[list[Tensor], list[Term]]:
@@ -136,7 +137,7 @@ def _stand_ins(tensors: Tensors, op: str, forms: Sequence[Form]) -> tuple[list[T
         if dtype.is_complex:
             raise Unfit("its arguments are complex")
         differentiable = dtype.is_floating_point and torch.is_grad_enabled()
-        tensor = torch.zeros(elements.batch, *shape, dtype=dtype, device="cpu", requires_grad=differentiable).clone()
+        tensor = torch.zeros(elements.batch, *shape, dtype=dtype, device=tensors.device, requires_grad=differentiable).clone()
         terms.append(elements.graph.new(op, int(np.prod(shape)), (), index, differentiable))
         tensors.bind(tensor, elements.by_sequence(terms[-1]).reshape(tensor.shape), final=True)
         made.append(tensor)
@@ -147,6 +148,8 @@ def _result(tensors: Tensors, tensor: Tensor) -> Result:
     elements = tensors.elements
     if not tensor.is_floating_point() and tensor.dtype != torch.bool:
         raise Unfit("it returns integers")
+    if tensor.device != tensors.device:
+        raise Unfit(f"it returns a tensor on {tensor.device}")
     if tensor.dim() == 0 or len(tensor) != elements.batch:
         raise Unfit("it returns a tensor whose first axis is not the batch")
     references = tensors.read(tensor).reshape(elements.batch, -1)

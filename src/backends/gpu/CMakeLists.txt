@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 add_library(recurra_gpu STATIC
   compile_ahead.cpp
   gpu.cpp
+  hardware.cpp
   jit/disk_cache.cpp
   jit/kernel_cache.cpp
   layer/backward_pass.cpp
@@ -28,11 +29,21 @@ add_library(recurra_gpu STATIC
   recurrence/stepwise/launch.cpp
   recurrence/warp/cost.cpp
   recurrence/warp/family.cpp
+  scan/division.cpp
+  scan/launching.cpp
+  scan/lowering.cpp
+  scan/places.cpp
+  scan/plan.cpp
+  scan/resident.cpp
+  scan/scan.cpp
+  scan/schedule.cpp
+  scan/stepwise.cpp
+  scan/writer.cpp
   support/aligned_copy.cpp
   support/float32_gemm.cpp
   support/sources.cpp
 )
-target_link_libraries(recurra_gpu PUBLIC recurra_core PRIVATE Threads::Threads)
+target_link_libraries(recurra_gpu PUBLIC recurra_core recurra_cell PRIVATE Threads::Threads)
 
 # Makes the linker take open_runtime() from a vendor's archive even where that comes before recurra_gpu.
 function(recurra_gpu_vendor target)

@@ -67,13 +67,8 @@ std::vector<KernelSource> sources_of(const std::vector<PlannedStage>& stages) {
 }
 
 Planner::Planner(Problem problem, Hardware hardware)
-    : problem_(std::move(problem)), hardware_(std::move(hardware)), request_(problem_.backend) {
+    : problem_(std::move(problem)), hardware_(share_of(std::move(hardware), problem_.multiprocessors)), request_(problem_.backend) {
   problem_.tf32 &= hardware_.properties.tf32;
-  // Nothing says how a share of the SMs falls across GPCs, so no cluster is sure to fit in it.
-  if (problem_.multiprocessors > 0 && problem_.multiprocessors < hardware_.properties.multiprocessors) {
-    hardware_.properties.multiprocessors = problem_.multiprocessors;
-    hardware_.resident_clusters = {0, problem_.multiprocessors};
-  }
   const bool overlaps = problem_.directions() == 1 && !problem_.drops();
   const auto most_layers = static_cast<int>(overlaps ? std::min<Index>(problem_.layers, kMostPlanes) : 1);
   for (const Pass pass : {Pass::forward, Pass::backward}) {

@@ -17,7 +17,7 @@ namespace {
 using Binary = std::shared_future<std::vector<std::byte>>;
 
 std::string disk_key(const Compiler& compiler, const std::string& architecture, const KernelSource& source) {
-  return text(source.header, '\n', source.name, '\n', source.type, '\n', architecture, '\n', compiler.identity());
+  return text(source.unit(), architecture, '\n', compiler.identity());
 }
 
 std::vector<std::byte> read_or_compile(const Compiler* compiler, const std::string& architecture,

@@ -15,8 +15,7 @@ class Program {
       names.push_back(header.name.c_str());
       texts.push_back(header.text.c_str());
     }
-    const std::string unit = text("#include \"device.cuh\"\n#include \"", source.header, "\"\nRECURRA_KERNEL(",
-                                  source.name, ", ", source.type, ")\n");
+    const std::string unit = "#include \"device.cuh\"\n" + source.unit();
     check(library_.create(&program_, unit.c_str(), (source.name + ".cu").c_str(), static_cast<int>(headers.size()),
                           texts.data(), names.data()),
           "create a program");

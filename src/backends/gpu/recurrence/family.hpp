@@ -8,20 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/hardware.hpp"
 #include "backends/gpu/recurrence/request.hpp"
 #include "backends/gpu/support/arguments.hpp"
-#include "backends/gpu/vendor/runtime.hpp"
 #include "core/tensors.hpp"
 
 namespace recurra::gpu {
-
-constexpr int kLargestCluster = 16;
-
-struct Hardware {
-  DeviceProperties properties;
-  // By cluster size: how many run at once, at one block an SM. Zero for a size that the device lacks.
-  std::array<int, kLargestCluster + 1> resident_clusters{};
-};
 
 // One pass of a layer, and of as many of the layers above it as a candidate takes. What it refers to outlives the
 // candidates, and the kernels that they load.

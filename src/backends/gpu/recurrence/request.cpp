@@ -47,7 +47,7 @@ Request::Request(std::string_view backend) : strategy_(backend.substr(0, backend
 }
 
 bool Request::allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings) const {
-  if (forces_strategy() && strategy_ != name_of(strategy)) return false;
+  if (forces_strategy() && !forces(strategy)) return false;
   // Stepwise is the last resort, so no setting rules it out.
   if (strategy == Strategy::stepwise || (only_pass_ && *only_pass_ != static_cast<int>(pass))) return true;
   return std::ranges::all_of(settings_, [&](const Setting& asked) {

@@ -26,6 +26,7 @@ class Request {
   explicit Request(std::string_view backend);
 
   [[nodiscard]] bool forces_strategy() const { return strategy_ != "auto"; }
+  [[nodiscard]] bool forces(Strategy strategy) const { return strategy_ == name_of(strategy); }
   [[nodiscard]] bool allows_family(std::string_view name) const { return family_.value_or(name) == name; }
   // Whether a candidate that has these settings, and no others, is what was asked for.
   [[nodiscard]] bool allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings = {}) const;

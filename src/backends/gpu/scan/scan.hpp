@@ -6,17 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/scan/arguments.hpp"
 #include "cell/operand.hpp"
 #include "cell/program.hpp"
 
 namespace recurra::gpu {
 
-// How a tensor's numbers lie in memory. A truth is a byte.
-enum class Stored { float32, float16, bfloat16, float64, truth };
-
 enum class ScanPrecision {
-  ten_bits,  // float32 arithmetic, whose products may round their operands as TF32 does
-  float32,
+  ten_bits,  // float32 arithmetic, whose products round their operands as TF32 does, on a device that has it
+  float32,   // but if every matrix has 16 bits, as above
   float64,
 };
 
@@ -58,6 +56,6 @@ class Scan {
 constexpr Index kMostScanTensors = 160;
 
 // May compile. The batch is not empty.
-std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& problem);
+std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& asked);
 
 }  // namespace recurra::gpu

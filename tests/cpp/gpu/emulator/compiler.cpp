@@ -82,8 +82,7 @@ class HostCompiler final : public Compiler {
   [[nodiscard]] Result compile(const KernelSource& source, const std::string& architecture) const override {
     ++compiled;
     const Scratch scratch(debugging());
-    std::ofstream(scratch.file("kernel.cpp"))
-        << "#include \"" << source.header << "\"\nRECURRA_KERNEL(" << source.name << ", " << source.type << ")\n";
+    std::ofstream(scratch.file("kernel.cpp")) << source.unit();
     std::vector<std::string> command = command_;
     command.push_back(
         text("-I" RECURRA_SOURCE_DIR "/tests/cpp/gpu/emulator", architecture.starts_with("gfx") ? "/amd" : ""));

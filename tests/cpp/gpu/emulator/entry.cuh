@@ -7,6 +7,21 @@ namespace recurra::gpu::emulator {
 static thread_local Processor* current;
 }
 
+// Both vendors' compilers declare these by themselves.
+#define RECURRA_DECLARE(name) extern "C" float name##f(float); extern "C" double name(double);
+RECURRA_DECLARE(atan)
+RECURRA_DECLARE(cos)
+RECURRA_DECLARE(erf)
+RECURRA_DECLARE(exp)
+RECURRA_DECLARE(expm1)
+RECURRA_DECLARE(log)
+RECURRA_DECLARE(log1p)
+RECURRA_DECLARE(rint)
+RECURRA_DECLARE(sin)
+RECURRA_DECLARE(sqrt)
+extern "C" float powf(float, float);
+extern "C" double pow(double, double);
+
 #define RECURRA_EMULATED_KERNEL(name, ...)                                         \
   namespace recurra::gpu {                                                         \
   using Kernel = __VA_ARGS__;                                                      \

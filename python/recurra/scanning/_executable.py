@@ -1,0 +1,115 @@
+"""A program of the engine's, and the kernels that run it on a CPU or a GPU."""
+
+import functools
+import time
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from recurra import _core
+from recurra.nn._engine import with_room
+from recurra.nn._events import named
+from recurra.scanning._steps import Steps
+
+Optionals = Sequence[Tensor | None]
+Types = tuple[torch.dtype, ...]
+
+STORED = {getattr(torch, kind.name): kind for kind in _core.Stored}
+
+
+class Kernel:
+    name: str
+    works_in_place = False  # whether an output may lie where an input of its width and type does
+
+    def __init__(self, started: float) -> None:
+        self.made_at = time.perf_counter()
+        self.seconds = self.made_at - started
+
+    def explain(self, steps: Steps) -> str:
+        raise NotImplementedError
+
+    def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
+        raise NotImplementedError
+
+    def run(self, event: str, steps: Steps, reverse: bool, leaves: Optionals, results: Optionals) -> None:
+        addressed = [*map(_addressed, leaves)]
+        addresses = [0 if result is None else result.data_ptr() for result in results]
+        named(event, self.launch)(steps, reverse, [operand for _, operand in addressed], addresses)
+
+
+class _OnCpu(Kernel):
+    def __init__(self, program: _core.Program, real: torch.dtype, backend: str) -> None:
+        started = time.perf_counter()
+        kind = _core.DataType.float64 if real is torch.float64 else _core.DataType.float32
+        self._scan = _core.Scan.make(program, kind, backend)
+        self.name = self._scan.instruction_set()
+        super().__init__(started)
+
+    def explain(self, steps: Steps) -> str:
+        return self._scan.explain(_core.Batch.dense(steps.count, steps.batch), torch.get_num_threads())
+
+    def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
+        if steps.lengths is None:
+            batch = _core.Batch.dense(steps.count, steps.batch)
+        else:
+            batch = _core.Batch.padded(steps.count, steps.lengths.tolist())
+        self._scan.run(batch, reverse, torch.get_num_threads(), operands, results)
+
+
+class _OnGpu(Kernel):
+    def __init__(
+        self, executable: "Executable", leaves: Types, results: Types, batch: int, tf32: bool, share: int
+    ) -> None:
+        started, self._device = time.perf_counter(), executable.device
+        precision = "float64" if executable.real is torch.float64 else "ten_bits" if tf32 else "float32"
+        types = [STORED[each] for each in leaves], [STORED[each] for each in results]
+        place = self._device.index, share, executable.backend
+        self._scan = with_room(_core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, batch, *place)
+        self.name, self.works_in_place = self._scan.strategy(), self._scan.works_in_place()
+        self._workspace_bytes = self._scan.workspace_bytes()
+        super().__init__(started)
+
+    def explain(self, steps: Steps) -> str:
+        return self._scan.explain()
+
+    def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
+        workspace = torch.empty(self._workspace_bytes, dtype=torch.uint8, device=self._device)
+        lengths = 0 if steps.lengths is None else steps.lengths.data_ptr()
+        stream = torch._C._cuda_getCurrentRawStream(self._device.index)
+        with_room(self._scan.run, steps.count, lengths, reverse, operands, results, workspace.data_ptr(), stream)
+
+
+_on_gpu = functools.lru_cache(maxsize=1024)(_OnGpu)
+
+
+class Executable:
+    def __init__(self, program: _core.Program, real: torch.dtype, device: torch.device, backend: str) -> None:
+        self.program, self.real, self.device, self.backend = program, real, device, backend
+        self.output_widths, self.state_widths = program.result_widths()
+        self.repeated_leaves = program.repeated_leaves()
+        self._on_cpu = _OnCpu(program, real, backend) if device.type == "cpu" else None
+
+    def kernel(self, leaves: Types, results: Types, batch: int, tf32: bool) -> Kernel:
+        """On a CPU every type is `real`."""
+        if self._on_cpu is not None:
+            return self._on_cpu
+        share = _core.share_of(self.device.index, torch._C._cuda_getCurrentRawStream(self.device.index))
+        return _on_gpu(self, leaves, results, batch, tf32, share)
+
+    def shapes(self, steps: Steps) -> list[tuple[int, int, int]]:
+        """Of the results."""
+        outputs = [(steps.count, steps.batch, width) for width in self.output_widths]
+        return outputs + [(1, steps.batch, width) for width in self.state_widths]
+
+
+def _addressed(tensor: Tensor | None) -> tuple[Tensor | None, tuple[int, int, int]]:
+    """A tensor as the engine takes it, and a copy if that needed one."""
+    if tensor is None:
+        return None, (0, 0, 0)
+    if 1 not in tensor.stride()[-2 if tensor.dim() == 2 else -1 :] or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = torch.empty_like(tensor, memory_format=torch.contiguous_format).copy_(tensor)
+    strides, shape = tensor.stride(), tensor.shape
+    if len(strides) == 2:
+        return tensor, (tensor.data_ptr(), strides[0], strides[1])
+    return tensor, (tensor.data_ptr(), strides[0] if shape[0] > 1 else 0, strides[1] if shape[1] > 1 else 0)

@@ -1,0 +1,24 @@
+// What the planners know of a device.
+#pragma once
+
+#include <array>
+
+#include "backends/gpu/vendor/runtime.hpp"
+
+namespace recurra::gpu {
+
+constexpr int kLargestCluster = 16;
+
+struct Hardware {
+  DeviceProperties properties;
+  // By cluster size: how many run at once, at one block an SM. Zero for a size that the device lacks.
+  std::array<int, kLargestCluster + 1> resident_clusters{};
+};
+
+// The device is asked once.
+const Hardware& hardware_of(Runtime& runtime);
+
+// For a stream that has so many of the SMs, or with zero all.
+Hardware share_of(Hardware whole, int multiprocessors);
+
+}  // namespace recurra::gpu
