@@ -89,9 +89,8 @@ Value Program::add(Instruction instruction) {
     fail(ErrorKind::unsupported, "a cell has over ", kMaxInstructions, " instructions, which is the limit");
   }
   if (instruction.width < 1 || !is_valid(instruction)) {
-    fail(ErrorKind::invalid_argument, "instruction ", size(), " of a cell, a ",
-         name_of(instruction.op), " of width ", instruction.width,
-         ", does not fit its operands: ", listed(instruction.operands));
+    fail(ErrorKind::invalid_argument, "instruction ", size(), " of a cell, a ", name_of(instruction.op), " of width ",
+         instruction.width, ", does not fit its operands: ", listed(instruction.operands));
   }
   if (is_leaf(instruction.op)) {
     leaves_.push_back(size());

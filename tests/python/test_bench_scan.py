@@ -1,13 +1,16 @@
 import json
 
 import pytest
+from cases import on_amd
 
 from recurra import cli
 from recurra.bench import _scan
 
 
 def bench(tmp_path, *words):
-    return cli.main(["bench", "--cells", *words, "--budget", "0.001", "--output", str(tmp_path / "x.json")])
+    return cli.main(
+        ["bench", "--cells", *words, "--device", "cpu", "--budget", "0.001", "--output", str(tmp_path / "x.json")]
+    )
 
 
 def test_each_pass_of_a_cell_is_checked_and_timed(tmp_path, capsys):
@@ -33,3 +36,10 @@ def test_a_wrong_result_fails_and_stays_out_of_the_mean(tmp_path, capsys, monkey
 def test_a_mistake_is_named(tmp_path, capsys, words, cause):
     assert bench(tmp_path, *words) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_a_gpu_has_a_contest_for_each_precision(tmp_path):
+    assert cli.main(["bench", "--cells", "augru", "--peers", "torch", "--output", str(tmp_path / "x.json")]) == 0
+    results = json.loads((tmp_path / "x.json").read_text())["results"]
+    assert {each["contest"] for each in results} == ({"float32"} if on_amd() else {"tf32", "float32"})

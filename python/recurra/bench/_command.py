@@ -45,7 +45,7 @@ def run(selection: Selection, options: Options) -> int:
     with contextlib.ExitStack() as stack:
         stack.enter_context(forcing(options.backend))
         if selection.precision in ("tf32", "float32"):
-            stack.enter_context(_tf32(selection.precision == "tf32"))
+            stack.enter_context(allowing_tf32(selection.precision == "tf32"))
         if selection.precision == "tf32" and not uses_tf32(device):
             raise CommandError("--precision tf32 needs an NVIDIA GPU, and NVIDIA_TF32_OVERRIDE must not be 0")
         stack.enter_context(capturable_stream(device))
@@ -62,7 +62,7 @@ def forcing(backend: str) -> contextlib.ExitStack:
 
 
 @contextlib.contextmanager
-def _tf32(on: bool) -> Iterator[None]:
+def allowing_tf32(on: bool) -> Iterator[None]:
     """Set PyTorch's switches of layers and of cells, which both sides obey."""
     with contextlib.ExitStack() as stack:
         switches: list[Any] = [torch.backends.cudnn.rnn, torch.backends.cuda.matmul]

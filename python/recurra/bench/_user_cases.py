@@ -112,17 +112,21 @@ CASES: dict[str, Case] = {
 }
 
 
-def build(name: str, size: Size, rounding: torch.dtype, dtype: torch.dtype) -> tuple[nn.Module, Inputs, State]:
-    """A case's cell, inputs and initial state, the same in every type."""
+def build(
+    name: str, size: Size, rounding: torch.dtype, dtype: torch.dtype, device: torch.device | str = "cpu"
+) -> tuple[nn.Module, Inputs, State]:
+    """A case's cell, inputs and initial state, the same in every type and on every device."""
 
     def move(tensor: Tensor) -> Tensor:
-        moved = tensor.detach().to(rounding).to(dtype) if tensor.is_floating_point() else tensor
+        moved = tensor.detach().to(device)
+        moved = moved.to(rounding).to(dtype) if tensor.is_floating_point() else moved
         return moved.requires_grad_(tensor.requires_grad)
 
     torch.manual_seed(0)
-    cell, (xs, state) = CASES[name].cell(size), CASES[name].inputs(size)
+    with torch.device("cpu"):
+        cell, (xs, state) = CASES[name].cell(size), CASES[name].inputs(size)
     return (
-        cell.to(rounding).to(dtype),
+        cell.to(device, rounding).to(dtype),
         move(xs) if isinstance(xs, Tensor) else tuple(map(move, xs)),
         tuple(map(move, state)),
     )

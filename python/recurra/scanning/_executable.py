@@ -65,7 +65,9 @@ class _OnGpu(Kernel):
         precision = "float64" if executable.real is torch.float64 else "ten_bits" if tf32 else "float32"
         types = [STORED[each] for each in leaves], [STORED[each] for each in results]
         place = self._device.index, share, executable.backend
-        self._scan = with_room(_core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, batch, *place)
+        self._scan = with_room(
+            _core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, batch, *place
+        )
         self.name, self.works_in_place = self._scan.strategy(), self._scan.works_in_place()
         self._workspace_bytes = self._scan.workspace_bytes()
         super().__init__(started)

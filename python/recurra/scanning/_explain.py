@@ -38,7 +38,9 @@ def explain_cell(
             raise NotImplementedError(f"Recurra cannot run this cell: {unfit}") from None
         return Explanation([Choice(0, "forward", "pytorch", str(unfit))])
     call = _call_of(program, given, reached)
-    choices = [Choice(0, "forward", call.forward.name, "; ".join([*_parts(program), call.forward.explain(given.steps)]))]
+    choices = [
+        Choice(0, "forward", call.forward.name, "; ".join([*_parts(program), call.forward.explain(given.steps)]))
+    ]
     if call.training:
         wanted = tuple(leaf.term is not None and leaf.term.differentiable for leaf in program.leaves)
         backward, _ = call.backward(program.derivative((True,) * len(program.result_types), wanted))

@@ -63,7 +63,9 @@ def _allocate(
     """An output from the `first` on takes the place of a `spare` input that is like it."""
     results: list[Tensor | None] = []
     for index, (shape, dtype) in enumerate(zip(executable.shapes(steps), types, strict=True)):
-        fits = (at for at, each in enumerate(spare) if (each.shape, each.dtype) == (shape, dtype) and each.is_contiguous())
+        fits = (
+            at for at, each in enumerate(spare) if (each.shape, each.dtype) == (shape, dtype) and each.is_contiguous()
+        )
         if index in unwritten:
             results.append(None)
         elif first <= index < len(executable.output_widths) and (at := next(fits, None)) is not None:
@@ -140,12 +142,16 @@ def _differentiable_backward(
 
         def step(xs: Sequence[Tensor], state: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             values = given | {term: tensor[None] for term, tensor in zip(inputs + states, [*xs, *state], strict=True)}
-            results = evaluate(outputs + [new for _, new in program.updates], values, program.trace.real, program.device)
+            results = evaluate(
+                outputs + [new for _, new in program.updates], values, program.trace.real, program.device
+            )
             results = [each[0].to(program.trace.real).expand(steps.batch, -1).view(steps.batch, -1) for each in results]
             return results[: len(outputs)], results[len(outputs) :]
 
         xs = [given[term].expand(steps.count, steps.batch, -1) for term in inputs]
-        ys, last = steps.loop(step, xs, [given[state][0].to(program.trace.real) for state in states], [False] * len(states))
+        ys, last = steps.loop(
+            step, xs, [given[state][0].to(program.trace.real) for state in states], [False] * len(states)
+        )
         results = [*ys, *(state[None] for state in last)]
     pairs = [
         (result, seed) for result, seed in zip(results, seeds, strict=True) if seed is not None and result.requires_grad

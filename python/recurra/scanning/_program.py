@@ -76,13 +76,17 @@ class Program:
         self.result_types: Types = tuple(trace.real if self._on_cpu else form.dtype for form in self.forms)
         # Once the engine has read these, nothing else will.
         shared = {operand for term in ancestors(given) for operand in term.operands}
-        self.spent = [at for at, (_, term) in enumerate(self.leaves) if term and term.op == "product" and term not in shared]
+        self.spent = [
+            at for at, (_, term) in enumerate(self.leaves) if term and term.op == "product" and term not in shared
+        ]
         if not self._on_cpu:
             self._check_size()
 
     def _check_size(self) -> None:
         results = len(self.result_types)
-        largest = self._core.derive([True] * results, [True] * len(self.leaves))[0] if torch.is_grad_enabled() else self._core
+        largest = (
+            self._core.derive([True] * results, [True] * len(self.leaves))[0] if torch.is_grad_enabled() else self._core
+        )
         count = len(largest.reads()) + sum(map(len, largest.result_widths()))
         if count > _core.MOST_SCAN_TENSORS:
             raise Unfit(f"its kernel would read and write {count} tensors, and a GPU's takes {_core.MOST_SCAN_TENSORS}")
@@ -115,7 +119,9 @@ class Program:
         if varies_by == "state" or term in self._in_rules:
             return False
         if term.op in _REARRANGING:  # but its gradient would be a sum across a GPU's threads, at every step
-            return term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
+            return (
+                term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
+            )
         if varies_by == "input" and self._hoisting is not Hoisting.ALL:
             return self._hoisting is Hoisting.PRODUCTS and term.op in ("product", "lookup")
         return True

@@ -86,7 +86,11 @@ def find_program(cell: Cell, given: Arguments) -> tuple[Program, Sequence[Tensor
         raise Unfit("its arguments are not all on the CPU, or all on one NVIDIA or AMD GPU")
     if any(type(each) not in (Tensor, torch.nn.Parameter) or each.layout is not torch.strided for each in tensors):
         raise Unfit("its arguments are not plain tensors")
-    if batch == 0 or any(x.shape[1:2] != (batch,) for x in given.xs) or any(s.shape[:1] != (batch,) for s in given.state):
+    if (
+        batch == 0
+        or any(x.shape[1:2] != (batch,) for x in given.xs)
+        or any(s.shape[:1] != (batch,) for s in given.state)
+    ):
         raise Unfit("its states and the steps of its inputs do not all have the batch as their first axis")
     forms = [
         tuple(Form(tuple(t.shape[skip:]), t.dtype) for t in each) for each, skip in ((given.xs, 2), (given.state, 1))

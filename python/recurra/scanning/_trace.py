@@ -137,7 +137,9 @@ def _stand_ins(tensors: Tensors, op: str, forms: Sequence[Form]) -> tuple[list[T
         if dtype.is_complex:
             raise Unfit("its arguments are complex")
         differentiable = dtype.is_floating_point and torch.is_grad_enabled()
-        tensor = torch.zeros(elements.batch, *shape, dtype=dtype, device=tensors.device, requires_grad=differentiable).clone()
+        tensor = torch.zeros(
+            elements.batch, *shape, dtype=dtype, device=tensors.device, requires_grad=differentiable
+        ).clone()
         terms.append(elements.graph.new(op, int(np.prod(shape)), (), index, differentiable))
         tensors.bind(tensor, elements.by_sequence(terms[-1]).reshape(tensor.shape), final=True)
         made.append(tensor)

@@ -67,7 +67,9 @@ std::vector<KernelSource> sources_of(const std::vector<PlannedStage>& stages) {
 }
 
 Planner::Planner(Problem problem, Hardware hardware)
-    : problem_(std::move(problem)), hardware_(share_of(std::move(hardware), problem_.multiprocessors)), request_(problem_.backend) {
+    : problem_(std::move(problem)),
+      hardware_(share_of(std::move(hardware), problem_.multiprocessors)),
+      request_(problem_.backend) {
   problem_.tf32 &= hardware_.properties.tf32;
   const bool overlaps = problem_.directions() == 1 && !problem_.drops();
   const auto most_layers = static_cast<int>(overlaps ? std::min<Index>(problem_.layers, kMostPlanes) : 1);

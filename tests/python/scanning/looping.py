@@ -38,8 +38,8 @@ def normal(*shape, dtype=torch.float64):
 def with_gradients(results, leaves):
     """The results, and the gradients of a fixed random sum of them. One that autograd leaves out is None."""
     results, generator = tensors(results), torch.Generator().manual_seed(1)
-    weights = [torch.randn(each.shape, generator=generator, dtype=torch.float64) for each in results]
-    loss = sum((each * weight).sum() for each, weight in zip(results, weights, strict=True))
+    weights = [torch.randn(each.shape, generator=generator, dtype=torch.float64, device="cpu") for each in results]
+    loss = sum((each * weight.to(each.device)).sum() for each, weight in zip(results, weights, strict=True))
     return [*results, *(torch.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else ())]
 
 

@@ -17,6 +17,12 @@ import recurra
 T, B, H = 6, 5, 8
 
 
+@pytest.fixture
+def anywhere(device):
+    with torch.device(device):
+        yield
+
+
 class Masked(nn.Module):
     """Its mask is a constant of the sequence. The logarithm's slope would be infinite on zeros."""
 
@@ -55,6 +61,7 @@ def by_segment(cell, xs, state, lengths, resets, reverse):
 @pytest.mark.parametrize("make", [Masked, hooked], ids=["program", "loop"])
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.usefixtures("anywhere")
 def test_lengths_and_resets_run_each_segment_alone(make, reverse, batch_first):
     cell, lengths, resets, state = make(), [3, T, 0, 1, 5], torch.rand(T, B) < 0.4, (normal(B, H), normal(B, H))
     xs = torch.randn(T, B, H, dtype=torch.float64)
@@ -70,6 +77,7 @@ def test_lengths_and_resets_run_each_segment_alone(make, reverse, batch_first):
     )
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_no_nan_crosses_a_reset():
     xs, resets = torch.ones(T, B, H), torch.zeros(T, B, dtype=torch.bool)
     xs[1], resets[3] = torch.nan, True
@@ -91,6 +99,7 @@ def test_threads_change_nothing(batch, width):
     assert_same(*found)
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_a_result_like_the_state_is_the_state():
     cell, layer, xs, h = nn.LSTMCell(H, H).double(), nn.LSTM(H, H).double(), normal(T, B, H), normal(B, H)
     layer.load_state_dict({f"{name}_l0": value for name, value in cell.state_dict().items()})
@@ -98,6 +107,7 @@ def test_a_result_like_the_state_is_the_state():
     assert_same(tensors(scan(cell, xs, (h, h))), [y, h_n[0], c_n[0]])
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_structures_and_shapes_are_kept():
     pair = collections.namedtuple("pair", "a b")
 
@@ -110,6 +120,7 @@ def test_structures_and_shapes_are_kept():
     assert type(scan(cell, xs, state)[1]) is pair
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_odd_memory_is_read_as_its_values():
     xs = torch.randn(H, B, T, dtype=torch.complex128).conj().imag.permute(2, 1, 0)
     assert_is_the_loop(lambda x, h: (h * x, h + x), xs, normal(1, 1).expand(B, H))
@@ -138,6 +149,7 @@ def test_a_mistake_is_named(change, error, cause, strict):
         recurra.scan(**arguments, strict=strict)
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_second_derivatives_and_torch_func_are_the_loops():
     cell, xs, state, resets = Masked(), normal(T, B, H), (normal(B, H), normal(B, H)), torch.rand(T, B) < 0.3
     leaves, lengths = [xs, *state, *cell.parameters()], [3, T, 0, 1, 5]
@@ -155,6 +167,7 @@ def test_second_derivatives_and_torch_func_are_the_loops():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.usefixtures("anywhere")
 def test_a_checkpoint_draws_the_same_masks_again(reentrant):
     def run(xs, h):
         return scan(lambda x, h: (F.dropout(h, 0.25 + reentrant / 4) * x).tanh() + x, xs, h)[0]
@@ -168,12 +181,13 @@ def test_a_checkpoint_draws_the_same_masks_again(reentrant):
     assert_same(*found)
 
 
-def test_inference_mode_and_autocast():
+@pytest.mark.usefixtures("anywhere")
+def test_inference_mode_and_autocast(device):
     with torch.inference_mode():
         cell, xs, state = Masked().float(), torch.randn(T, B, H), (torch.randn(B, H), torch.randn(B, H))
         assert_same(tensors(scan(cell, xs, state)), tensors(loop(cell, xs, state)), 2e-6)
     cell, xs, state = Masked().float(), xs.clone(), mapped(torch.clone, state)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         ours, theirs = scan(cell, xs, state), loop(cell, xs, state)
     found = (with_gradients(each, [*cell.parameters()]) for each in (ours, theirs, loop(cell, xs, state)))
     for actual, incumbent, truth in zip(*found, strict=True):
@@ -209,6 +223,7 @@ def test_a_compiled_cell_is_traced_as_itself():
     assert_same(tensors(scan(compiled, xs, state)), tensors(loop(cell, xs, state)))
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_a_weight_that_a_trace_has_cached_serves_others():
     linear, xs, h = nn.utils.parametrizations.weight_norm(nn.Linear(H, H).double()), normal(T, B, H), normal(B, H)
     found = []
@@ -219,6 +234,7 @@ def test_a_weight_that_a_trace_has_cached_serves_others():
     assert_same(*found)
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_the_state_may_be_carried_on_in_place_before_backward():
     weight, xs, h = normal(H), normal(T, B, H).detach(), normal(B, H).detach()
 

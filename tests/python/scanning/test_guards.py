@@ -308,6 +308,6 @@ def test_a_whole_layer_within_a_step_runs_as_the_loop(layer):
 
 
 def test_another_device_runs_the_loop_and_says_so():
-    with pytest.warns(UserWarning, match="kernels only on a CPU"):
+    with pytest.warns(UserWarning, match="not all on the CPU"):
         ys, _ = recurra.scan(lambda x, h: h + x, torch.ones(T, B, H, device="meta"), torch.ones(B, H, device="meta"))
     assert ys.shape == (T, B, H)

@@ -5,26 +5,33 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from cases import STRATEGIES, has_strategy
 from conftest import INSTRUCTION_SETS
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from looping import assert_is_the_loop, assert_same, loop, normal, scan, with_gradients
 from oracle import FLOORS, error_of
 from torch import nn
 
 import recurra
-from recurra.bench._scan import failure_of
+from recurra.bench._scan import Case
 from recurra.bench._user_cases import CASES, Size
 
 T, B, H = 4, 3, 8
 
 
+@pytest.fixture(autouse=True)
+def _on_each_device(device):
+    with torch.device(device):
+        yield
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_the_sixteen_cells_meet_the_error_rule(name, dtype):
+def test_the_sixteen_cells_meet_the_error_rule(name, dtype, device):
     if name in ("plif", "radlif") and dtype != torch.float32:
         pytest.skip("rounding to 16 bits flips spikes")
-    assert failure_of(name, Size(T=12, B=5, I=5, H=40), dtype, training=True) is None
+    assert Case(name, Size(T=12, B=5, I=5, H=40), dtype, True, torch.device(device)).failure() is None
 
 
 def set_half(a, b):
@@ -96,7 +103,7 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("name", FORMULAS)
-def test_an_operation_on_the_state_and_a_hoisted_one_are_pytorchs(name):
+def test_an_operation_on_the_state_and_a_hoisted_one_are_pytorchs(name, device):
     formula, weight = FORMULAS[name], normal(H)
 
     def cell(x, h):
@@ -104,7 +111,7 @@ def test_an_operation_on_the_state_and_a_hoisted_one_are_pytorchs(name):
         return y, (y * 0.3).tanh()
 
     # PyTorch takes a sixth in float32 for this slope.
-    for batch in B, 17:  # the second hoists nothing
+    for batch in (B, 17) if device == "cpu" else (B,):  # the second hoists nothing, as on a GPU
         assert_is_the_loop(
             cell, normal(T, batch, H), normal(batch, H), [weight], bound=1e-7 if name == "hardswish" else 1e-12
         )
@@ -131,13 +138,13 @@ def test_slopes_at_corners_are_pytorchs(formula):
 
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_functions_are_accurate_over_their_whole_range(instructions, dtype):
+def test_functions_are_accurate_over_their_whole_range(instructions, dtype, device):
     info = torch.finfo(dtype)
     sizes = torch.cat([torch.logspace(-30, 30, 1500, dtype=dtype), torch.linspace(0, 12, 1500, dtype=dtype)])
     x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan, 88.5, -87, 709, 4095.9], dtype=dtype)])
     for name in "exp", "expm1", "log", "log1p", "sqrt", "erf", "sin", "cos", "atan", "round", "floor", "abs", "relu":
         function = getattr(torch, name)
-        with recurra.backend(instructions):
+        with recurra.backend(instructions if device == "cpu" else "auto"):
             actual = scan(lambda x, h, f=function: (f(h), h + x), torch.zeros_like(x)[None, None], x[None])[0][0, 0]
         expected = function(x.double()).to(dtype)
         floor = info.eps if name in ("sin", "cos") else info.tiny  # subnormal numbers are flushed
@@ -390,15 +397,23 @@ _STEP = st.tuples(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     st.lists(_STEP, min_size=2, max_size=12),
     st.lists(st.integers(0, 99), min_size=2, max_size=4),
     st.sampled_from([2, 17, 40]),
     st.sampled_from([1, 5, 50]),
-    st.sampled_from(INSTRUCTION_SETS),
+    st.integers(0, 99),
 )
-def test_random_cells_meet_the_error_rule(recipe, results, width, batch, instructions):
+def test_random_cells_meet_the_error_rule(device, recipe, results, width, batch, choice):
+    backends = INSTRUCTION_SETS if device == "cpu" else [*filter(has_strategy, STRATEGIES)]
+
     def run(runner, dtype):
         torch.manual_seed(0)
         w, p = normal(2 * width, width, dtype=torch.float32), normal(width, dtype=torch.float32)
@@ -428,7 +443,7 @@ def test_random_cells_meet_the_error_rule(recipe, results, width, batch, instruc
             output, *news = (values[-1 - index % len(values)] for index in results)
             return output, tuple(news)
 
-        with recurra.backend(instructions):
+        with recurra.backend(backends[choice % len(backends)]):
             return with_gradients(runner(cell, xs, tuple(state)), leaves)
 
     truth = run(loop, torch.float64)

@@ -18,10 +18,10 @@ struct Tensor {
 template <int kTensors>
 struct Arguments {
   const long long* lengths;
-  void* kept;      // for a cell that keeps its values in memory
-  void* weights;   // resident: as packed
-  void* ring;      // resident: of a grid
-  void* board;     // stepwise: a row for each sequence, as are the next two
+  void* kept;     // for a cell that keeps its values in memory
+  void* weights;  // resident: as packed
+  void* ring;     // resident: of a grid
+  void* board;    // stepwise: a row for each sequence, as are the next two
   void* operands;
   void* results;
   int steps, batch, reverse;

@@ -102,8 +102,8 @@ struct WithinCluster : Share<T, S> {
   }
 };
 
-// A packet in global memory says by itself whether it has arrived: by the lowest bit of its last word, or where 16 bytes
-// are not written as one, of each of its halves. That bit flips at every turn, and the ring starts as zeros.
+// A packet in global memory says by itself whether it has arrived: by the lowest bit of its last word, or where 16
+// bytes are not written as one, of each of its halves. That bit flips at every turn, and the ring starts as zeros.
 template <bool kWhole, class Packet = Words4>
 struct Posted {
   using Word = Either<true, unsigned long long, Packet>;
@@ -174,8 +174,7 @@ struct WithinGrid : Share<T, S> {
   RECURRA_INLINE static void open(int /*stage*/) {}
 
   RECURRA_INLINE void send_input(int /*sender*/, int chunk, int sequence, int packet, const Words4& value) const {
-    write<is_scaled(T.format) ? 0x7fff : 0x7fffffff>(chunk * kChunkPackets + sequence * Own::kPackets + packet,
-                                                             value);
+    write<is_scaled(T.format) ? 0x7fff : 0x7fffffff>(chunk * kChunkPackets + sequence * Own::kPackets + packet, value);
   }
 
   RECURRA_INLINE void receive_inputs() const {
@@ -189,9 +188,9 @@ struct WithinGrid : Share<T, S> {
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {
         const int item = first + i * T.threads;
-        places[i] = item < count ? ring + Own::entry(S.slots_at() + item / kChunkPackets) * kChunkPackets +
-                                       item % kChunkPackets
-                                 : nullptr;
+        places[i] = item < count
+                        ? ring + Own::entry(S.slots_at() + item / kChunkPackets) * kChunkPackets + item % kChunkPackets
+                        : nullptr;
       }
       Posted<kWhole>::read(values, places, tag);
       RECURRA_UNROLL

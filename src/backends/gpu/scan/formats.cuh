@@ -186,6 +186,7 @@ struct TensorJobs {
 };
 
 template <Format kFormat>
-using Jobs = Either<is_scaled(kFormat), TensorJobs<kFormat>, FmaJobs<Either<kFormat == Format::float64, double, float>>>;
+using Jobs =
+    Either<is_scaled(kFormat), TensorJobs<kFormat>, FmaJobs<Either<kFormat == Format::float64, double, float>>>;
 
 }  // namespace recurra::gpu::scan

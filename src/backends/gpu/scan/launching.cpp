@@ -24,7 +24,8 @@ void Runner::run(const ScanCall& call) const {
   arguments.reverse = call.reverse ? 1 : 0;
   Tensor* tensor = arguments.tensors;
   for (const auto& [data, outer, inner] : call.operands) *tensor++ = {const_cast<void*>(data), outer, inner};
-  for (std::size_t i = 0; i < widths_.size(); ++i) *tensor++ = {call.results[i], problem_.batch * widths_[i], widths_[i]};
+  for (std::size_t i = 0; i < widths_.size(); ++i)
+    *tensor++ = {call.results[i], problem_.batch * widths_[i], widths_[i]};
 
   struct Caller {
     const Runtime& runtime;

@@ -27,7 +27,7 @@ RECURRA_OPERATION(tanh, (V a), ExactMath::tanh(a))
 RECURRA_INLINE float power(float a, float b) { return ::powf(a, b); }
 RECURRA_INLINE double power(double a, double b) { return ::pow(a, b); }
 
-#define RECURRA_FROM_LIBRARY(name, function)                  \
+#define RECURRA_FROM_LIBRARY(name, function)                      \
   RECURRA_INLINE float name(float a) { return ::function##f(a); } \
   RECURRA_INLINE double name(double a) { return ::function(a); }
 RECURRA_FROM_LIBRARY(exp, exp)

@@ -169,7 +169,8 @@ class Search {
           return stage_cycles(setting_.device(), team, each) + price * bytes;
         }));
       }
-      if (try_plan(team, chosen, at_once, Keeping::registers) || try_plan(team, chosen, at_once, Keeping::memory)) return;
+      if (try_plan(team, chosen, at_once, Keeping::registers) || try_plan(team, chosen, at_once, Keeping::memory))
+        return;
     }
   }
 
@@ -272,8 +273,9 @@ double stepwise_cycles(const Setting& setting) {
   const double rate = precision == ScanPrecision::ten_bits && device.tf32 ? device.tensor_rate / 8 : 0.7 * fmas;
   const auto weights = static_cast<double>(weights_of(setting.lowered));
   const Schedule::Load load = Schedule(setting.lowered, Keeping::registers).load(setting.lowered, 1);
-  double cycles = weights * batch / (rate * device.multiprocessors) +
-                  (weights / 2 + 2 * batch * static_cast<double>(load.kept)) * setting.real_bytes() / device.memory_rate;
+  double cycles =
+      weights * batch / (rate * device.multiprocessors) +
+      (weights / 2 + 2 * batch * static_cast<double>(load.kept)) * setting.real_bytes() / device.memory_rate;
   for (const ProductStage& stage : setting.lowered.stages)
     cycles += kLaunch * (1 + std::min<double>(2, static_cast<double>(stage.products.size())));
   return std::max(cycles, kLaunch);

@@ -57,7 +57,9 @@ class Products {
 
   // Those in registers are spread among the others, so that shared memory and the arithmetic work at once.
   RECURRA_INLINE static constexpr int held_before(int fragment) { return ceil_div(fragment * S.held, kFragments); }
-  RECURRA_INLINE static constexpr bool is_held(int fragment) { return held_before(fragment + 1) > held_before(fragment); }
+  RECURRA_INLINE static constexpr bool is_held(int fragment) {
+    return held_before(fragment + 1) > held_before(fragment);
+  }
   RECURRA_INLINE static Words4& shared(int job, int fragment) {
     const int row = job * (kFragments - S.held) + fragment - held_before(fragment);
     return (&place_as<Words4>(shared_memory() + S.weights_at))[row * T.threads + thread_index()];
@@ -112,10 +114,10 @@ class Products {
     Either<true, unsigned, V> largest = 0;
     RECURRA_UNROLL
     for (const V value : values) largest = larger(largest, Scale::magnitude(value));
-    if constexpr (kLanes == 32) return Scale(warp_max(largest));
     RECURRA_UNROLL
-    for (int mask = kLanes / 2; mask > 0; mask /= 2) largest = larger(largest, shuffle(largest, thread_index() ^ mask));
-    return Scale(largest);
+    for (int mask = kLanes / 2 % 16; mask > 0; mask /= 2)
+      largest = larger(largest, shuffle(largest, (thread_index() ^ mask) % 32));
+    return Scale(kLanes == 32 ? warp_max(largest) : largest);
   }
 
   RECURRA_INLINE static void send_sums(const Exchange& exchange) {

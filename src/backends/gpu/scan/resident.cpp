@@ -36,13 +36,13 @@ std::string plan_text(const TeamPlan& plan, const DeviceProperties& device) {
                                                 text("WithinGrid<team, S, ", device.posts_packets, ">")};
   const std::array numbers = {t.threads,  t.blocks,      t.sequences,      t.owned,       t.row_bytes,   t.totals_at,
                               t.table_at, t.arrivals_at, t.common_entries, t.own_entries, t.ring_packets};
-  return text(table_text("team_table", table), "struct Plan {\nstatic constexpr TeamTiling team = {Reach::",
-              name_of(t.reach), ", ", format_text(t.format), ", ", listed(numbers),
-              "};\nstatic constexpr int kStages = ", plan.stages.size(),
-              ";\nstatic constexpr StageTiling stages[] = {", stages, "{}};\ntemplate <StageTiling S>\nusing Exchange = ",
-              exchanges.at(static_cast<int>(t.reach)),
-              ";\nRECURRA_INLINE static const int* table() { return team_table(); }\n",
-              "RECURRA_INLINE static void sync_team() { ", t.reach == Reach::cluster ? "sync_cluster(); " : "", "}\n};\n");
+  return text(
+      table_text("team_table", table), "struct Plan {\nstatic constexpr TeamTiling team = {Reach::", name_of(t.reach),
+      ", ", format_text(t.format), ", ", listed(numbers), "};\nstatic constexpr int kStages = ", plan.stages.size(),
+      ";\nstatic constexpr StageTiling stages[] = {", stages,
+      "{}};\ntemplate <StageTiling S>\nusing Exchange = ", exchanges.at(static_cast<int>(t.reach)),
+      ";\nRECURRA_INLINE static const int* table() { return team_table(); }\n",
+      "RECURRA_INLINE static void sync_team() { ", t.reach == Reach::cluster ? "sync_cluster(); " : "", "}\n};\n");
 }
 
 std::string description_of(const TeamPlan& plan) {

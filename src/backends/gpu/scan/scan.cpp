@@ -23,7 +23,8 @@ void check(const cell::Program& program, const ScanProblem& problem, const Reque
   const auto allows = [&](Strategy strategy) { return request.forces(strategy); };
   if (request.forces_strategy() &&
       std::ranges::none_of(std::array{Strategy::block, Strategy::cluster, Strategy::grid, Strategy::stepwise}, allows))
-    fail(ErrorKind::invalid_argument, "there is no back end '", problem.backend, "'; a GPU has ", listed(kStrategyNames));
+    fail(ErrorKind::invalid_argument, "there is no back end '", problem.backend, "'; a GPU has ",
+         listed(kStrategyNames));
 }
 
 ScanProblem with_precision(const cell::Program& program, ScanProblem problem, const DeviceProperties& device) {

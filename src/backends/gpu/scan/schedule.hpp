@@ -37,9 +37,9 @@ struct Schedule {
   [[nodiscard]] Load load(const Lowered& lowered, int threads) const;
 
   Keeping keeping;
-  std::vector<Life> lives;      // by node
+  std::vector<Life> lives;  // by node
   std::vector<Phase> effects;
-  std::vector<int> meetings;    // by segment
+  std::vector<int> meetings;  // by segment
 
  private:
   void place_effects(const Lowered& lowered);

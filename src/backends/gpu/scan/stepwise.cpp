@@ -33,11 +33,13 @@ class Stepwise final : public Runner {
     const Lowered& lowered = setting.lowered;
     const Schedule schedule(lowered, Keeping::memory);
     Seating seating = {lowered.widest(), 1, setting.shuffles(), operand_};
-    if (lowered.meets()) seating.threads = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(seating.threads)), 32, 512);
+    if (lowered.meets())
+      seating.threads = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(seating.threads)), 32, 512);
     const int threads = lowered.meets() ? std::max(seating.threads, 128) : 128;
-    shape_ = {.blocks = narrow<unsigned>(divide_up(problem_.batch * seating.threads, threads), "a cell's count of blocks"),
-              .threads = threads,
-              .shared_bytes = (threads + lowered.totals * threads / 32) * setting.real_bytes()};
+    shape_ = {
+        .blocks = narrow<unsigned>(divide_up(problem_.batch * seating.threads, threads), "a cell's count of blocks"),
+        .threads = threads,
+        .shared_bytes = (threads + lowered.totals * threads / 32) * setting.real_bytes()};
     for (const ProductStage& stage : lowered.stages) {
       seating.stages.push_back({operand_width_, result_width_, 1});
       operand_width_ = narrow<int>(Index{operand_width_} + stage.operand_width, "the depth of a cell's products");
@@ -51,10 +53,11 @@ class Stepwise final : public Runner {
     results_ = arena_.take(rows * result_width_ * setting.real_bytes());
     plan_gemms(lowered, seating);
 
-    std::vector<KernelSource> sources = {cell_source(
-        "stepwise",
-        text("Stepwise<scan::Cell, ", listed(std::array{threads, lowered.board_width, operand_width_, result_width_}), ">"),
-        cell_text(lowered, schedule, problem_, seating))};
+    std::vector<KernelSource> sources = {
+        cell_source("stepwise",
+                    text("Stepwise<scan::Cell, ",
+                         listed(std::array{threads, lowered.board_width, operand_width_, result_width_}), ">"),
+                    cell_text(lowered, schedule, problem_, seating))};
     if (!lowered.stages.empty())
       sources.push_back(source("scan/pack", "scan_pack_rows", text("scan::PackRows<", device_type(operand_), ">")));
     kernels_ = load_kernels(runtime, sources);
@@ -79,7 +82,8 @@ class Stepwise final : public Runner {
     std::size_t count = 1;
     while (count < products.size() && products[count].depth == products[0].depth &&
            products[count].rows == products[0].rows && products[1].operand_at >= products[0].operand_at &&
-           products[count].operand_at - products[count - 1].operand_at == products[1].operand_at - products[0].operand_at)
+           products[count].operand_at - products[count - 1].operand_at ==
+               products[1].operand_at - products[0].operand_at)
       ++count;
     return count;
   }
@@ -97,15 +101,19 @@ class Stepwise final : public Runner {
         const Index pitch = round_up(first.depth, 8);
         const Index matrix = first.rows * pitch;
         const Index weights = arena_.take(std::ssize(alike) * matrix * size_of(type));
-        for (Index j = 0; j < std::ssize(alike); ++j) add_matrix(alike[j], kPackedChunk, weights + j * matrix * size_of(type));
-        GemmShape shape = {problem_.batch, first.rows, first.depth, as_stored(operand_width_), transposed(pitch), result_width_, type, real};
-        shape.tf32 = type == DataType::float32 && problem_.precision == ScanPrecision::ten_bits && runtime_.properties().tf32;
+        for (Index j = 0; j < std::ssize(alike); ++j)
+          add_matrix(alike[j], kPackedChunk, weights + j * matrix * size_of(type));
+        GemmShape shape = {problem_.batch,    first.rows,    first.depth, as_stored(operand_width_),
+                           transposed(pitch), result_width_, type,        real};
+        shape.tf32 =
+            type == DataType::float32 && problem_.precision == ScanPrecision::ten_bits && runtime_.properties().tf32;
         shape.of_gradients = true;
         if (alike.size() > 1)
-          shape.repeats = {std::ssize(alike), alike[1].operand_at - first.operand_at, matrix, alike[1].result_at - first.result_at};
-        stages_.back().push_back({runtime_.plan(shape),
-                                  operands_ + (seating.stages[i].operands_at + first.operand_at) * size_of(type), weights,
-                                  results_ + (seating.stages[i].results_at + first.result_at) * size_of(real)});
+          shape.repeats = {std::ssize(alike), alike[1].operand_at - first.operand_at, matrix,
+                           alike[1].result_at - first.result_at};
+        stages_.back().push_back(
+            {runtime_.plan(shape), operands_ + (seating.stages[i].operands_at + first.operand_at) * size_of(type),
+             weights, results_ + (seating.stages[i].results_at + first.result_at) * size_of(real)});
         gemm_bytes = std::max(gemm_bytes, stages_.back().back().gemm->workspace_bytes());
       }
     }

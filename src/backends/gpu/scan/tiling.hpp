@@ -3,8 +3,8 @@
 // Each block owns a few whole sequences, and does all of their arithmetic but the products. For those it sends the
 // operands to the blocks that hold the weights, and gets their sums back.
 //
-// An operand is cut into chunks. A job is one chunk times kJobRows rows of its matrix, and belongs to one warp. A strand
-// is some jobs of the same rows, which one block adds up. Every row has the same number of strands: its addends.
+// An operand is cut into chunks. A job is one chunk times kJobRows rows of its matrix, and belongs to one warp. A
+// strand is some jobs of the same rows, which one block adds up. Every row has the same number of strands: its addends.
 #pragma once
 
 #include "backends/gpu/scan/arguments.hpp"
@@ -21,10 +21,15 @@ enum class Format {
 };
 
 constexpr bool is_scaled(Format format) { return format == Format::rounded || format == Format::split; }
-constexpr int packet_values(Format format) { return format == Format::rounded ? 8 : (format == Format::float64 ? 2 : 4); }
+constexpr int packet_values(Format format) {
+  return format == Format::rounded ? 8 : (format == Format::float64 ? 2 : 4);
+}
 constexpr int real_bytes(Format format) { return format == Format::float64 ? 8 : 4; }
-// A fragment is a packet for each of a warp's 32 threads. A job's weights take so many, the last being the rows' scales.
-constexpr int fragments_of(Format format, int chunk) { return chunk / packet_values(format) + (is_scaled(format) ? 1 : 0); }
+// A fragment is a packet for each of a warp's 32 threads. A job's weights take so many, the last being the rows'
+// scales.
+constexpr int fragments_of(Format format, int chunk) {
+  return chunk / packet_values(format) + (is_scaled(format) ? 1 : 0);
+}
 
 enum class Reach { block, cluster, grid };
 
@@ -44,15 +49,15 @@ struct TeamTiling {
 
 struct StageTiling {
   int chunk, chunks;
-  int jobs, held;        // of a warp, and the fragments of each that stay in registers
-  int slots, strands;    // the most that a block has; a slot holds a chunk of every sequence
-  int addends, readers;  // and the most blocks that need one chunk
-  int rows, longest;  // of all results, and the most jobs in a strand
-  int operands_at, results_at;            // in a sequence's row, in numbers
+  int jobs, held;                          // of a warp, and the fragments of each that stay in registers
+  int slots, strands;                      // the most that a block has; a slot holds a chunk of every sequence
+  int addends, readers;                    // and the most blocks that need one chunk
+  int rows, longest;                       // of all results, and the most jobs in a strand
+  int operands_at, results_at;             // in a sequence's row, in numbers
   int inputs_at, partials_at, weights_at;  // in shared memory
-  int common_at, own_at;                  // in the table
-  int ring_at;                            // in packets
-  int records_at;                         // in fragments
+  int common_at, own_at;                   // in the table
+  int ring_at;                             // in packets
+  int records_at;                          // in fragments
 
   // The table's common part has each chunk's position and length, and then its readers, each as block * slots + slot.
   [[nodiscard]] constexpr int readers_at() const { return common_at + 2 * chunks; }

@@ -168,7 +168,8 @@ class Writer {
   std::string statement(const Effect& effect, Phase phase) {
     const std::string value = name(effect.node, phase);
     if (effect.kind == Effect::commit) return text("if (at.alive) ", kept(effect.target), " = ", value, ";\n");
-    if (effect.kind == Effect::output) return written(effect.target, "at.time", effect.map, "at.alive ? " + value + " : 0");
+    if (effect.kind == Effect::output)
+      return written(effect.target, "at.time", effect.map, "at.alive ? " + value + " : 0");
     const auto [index, wanted] = access(effect.map);
     const std::string guard = text("if (", wanted, ") ");
     if (effect.kind == Effect::board) return text(guard, "at.board[", index, "] = ", value, ";\n");
@@ -183,7 +184,7 @@ class Writer {
   [[nodiscard]] std::string loop(int width, const std::string& body) const {
     if (body.empty()) return {};
     return text(in_registers() ? "RECURRA_UNROLL" : "RECURRA_NO_UNROLL", "\nfor (int j = 0; j < ", turns(width),
-                "; ++j) {\nconst int c = at.column + j * ", seating_.threads, ";\n", body, "}\n");
+                "; ++j) {\n[[maybe_unused]] const int c = at.column + j * ", seating_.threads, ";\n", body, "}\n");
   }
 
   std::string for_nodes(std::string (Writer::*lines_of)(int)) {

@@ -8,7 +8,9 @@ static thread_local Processor* current;
 }
 
 // Both vendors' compilers declare these by themselves.
-#define RECURRA_DECLARE(name) extern "C" float name##f(float); extern "C" double name(double);
+#define RECURRA_DECLARE(name)      \
+  extern "C" float name##f(float); \
+  extern "C" double name(double);
 RECURRA_DECLARE(atan)
 RECURRA_DECLARE(cos)
 RECURRA_DECLARE(erf)
