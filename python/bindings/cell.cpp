@@ -55,12 +55,15 @@ auto result_widths(const Program& program) {
   return widths;
 }
 
-// For each output, the leaf that it repeats, or -1.
-std::vector<Index> repeated_leaves(const Program& program) {
-  std::vector<Index> leaves;
+// For each output, the leaf that each of its joined parts is, or -1.
+std::vector<std::vector<Index>> repeated_leaves(const Program& program) {
+  std::vector<std::vector<Index>> leaves;
   for (const Value output : program.outputs()) {
-    const auto leaf = std::ranges::find(program.leaves(), output);
-    leaves.push_back(leaf == program.leaves().end() ? -1 : leaf - program.leaves().begin());
+    leaves.emplace_back();
+    for (const Value part : program[output].op == cell::Op::concat ? program[output].operands : std::vector{output}) {
+      const auto leaf = std::ranges::find(program.leaves(), part);
+      leaves.back().push_back(leaf == program.leaves().end() ? -1 : leaf - program.leaves().begin());
+    }
   }
   return leaves;
 }

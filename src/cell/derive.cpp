@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numbers>
+#include <set>
 
 #include "cell/term.hpp"
 
@@ -333,16 +334,21 @@ std::vector<Value> saved_values(const Program& forward) {
     }
   }
   const std::vector<bool> live = forward.live();
+  // Whether a value holds products, and can be saved in their place at no more cost.
+  std::vector<bool> stands_in(forward.size());
+  const auto is_passed_on = [&](Value value) { return stands_in[value] && readers[value].size() == 1; };
+  for (Value value = 0; value < forward.size(); ++value) {
+    const auto& [op, width, operands, number, extent, columns] = forward[value];
+    const bool moves = op == Op::concat || (op == Op::gather && width == forward[operands[0]].width &&
+                                            std::set(columns.begin(), columns.end()).size() == columns.size());
+    stands_in[value] = live[value] && (is_product(op) || (op == Op::add && std::ranges::any_of(operands, is_passed_on)) ||
+                                       (moves && std::ranges::all_of(operands, is_passed_on)));
+  }
   std::vector<Value> saved;
   for (Value value = 0; value < forward.size(); ++value) {
-    const bool multiplies = is_product(forward[value].op) && live[value];
-    Value kept = value;
-    while (multiplies && readers[kept].size() == 1 && forward[readers[kept][0]].op == Op::add &&
-           live[readers[kept][0]]) {
-      kept = readers[kept][0];
-    }
-    if ((multiplies || forward[value].op == Op::state) && std::ranges::count(saved, kept) == 0) {
-      saved.push_back(kept);
+    const bool is_last = stands_in[value] && !(is_passed_on(value) && stands_in[readers[value][0]]);
+    if (is_last || forward[value].op == Op::state) {
+      saved.push_back(value);
     }
   }
   return saved;

@@ -5,7 +5,7 @@
 namespace recurra::cell {
 
 // What forward keeps of each step: the states that enter it, and the products, so that backward repeats only the
-// arithmetic of single units. A product that is merely added to something is kept as that sum.
+// arithmetic of single units. A product that is merely added to something, or joined to others, is kept as the result.
 std::vector<Value> saved_values(const Program& forward);
 
 // Where a leaf's gradient is among the results of backward. That of a parameter is still to be summed over sequences.

@@ -104,7 +104,8 @@ def _cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
 
 def _added(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def operation(addend: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-        return multiply(a, b) * alpha if beta == 0 else addend * beta + multiply(a, b) * alpha
+        product = multiply(a, b) * alpha
+        return product if beta == 0 else (addend if beta == 1 else addend * beta) + product
 
     return operation
 

@@ -4,7 +4,7 @@ A value is [steps, batch, width]. Its first two sizes are 1 where it does not va
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -25,15 +25,44 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "largest": lambda x: x.detach().amax(-1, True),
 }
 _COMPARISONS = ("less", "less_equal", "equal")  # integers are compared before they are rounded
+_EXACT = 2**24  # every integer up to it is a float32
+_TAKE_NUMBERS = ("add", "subtract", "multiply", "divide", *_COMPARISONS)
 
 
 def evaluate(wanted: Iterable[Term], values: Values, real: torch.dtype, device: torch.device) -> list[Tensor]:
     """`values` has the leaves, and gets all that is computed."""
     wanted = list(wanted)
-    for term in ancestors(wanted, lambda term: term in values or term.op == "custom"):
-        if term not in values:
+    return compute(order_of(wanted, values), wanted, values, real, device)
+
+
+def order_of(wanted: Sequence[Term], known: Container[Term]) -> list[Term]:
+    needed = set(wanted)
+    for term in reversed(terms := ancestors(wanted, lambda term: term in known or term.op == "custom")):
+        if term in needed and term not in known and term.op != "custom":
+            needed.update(each for each in _operands(term) if isinstance(each, Term))
+    return [term for term in terms if term in needed and term not in known]
+
+
+def compute(order: Sequence[Term], wanted: Sequence[Term], values: Values, real: torch.dtype, device: torch.device) -> list[Tensor]:
+    for term in order:
+        if term not in values:  # a custom term evaluates its own
             values[term] = (_custom if term.op == "custom" else _compute)(term, values, real, device)
     return [values[term] for term in wanted]
+
+
+def biased_product(term: Term) -> tuple[Term, ...]:
+    """Its bias, row and matrix, if it has 16 bits. PyTorch rounds only the sum, which matters where that is near zero."""
+    for bias, product in (term.operands, term.operands[::-1]) if term.op == "add" else ():
+        if bias.op == "parameter" and product.op == "product" and product.operands[1].detail.is_narrow:
+            return bias, *product.operands
+    return ()
+
+
+@functools.lru_cache(maxsize=4096)
+def _operands(term: Term) -> Sequence[Term | float]:
+    if term.op in _TAKE_NUMBERS and (term.operands[0].op != "constant" and term.operands[1].op == "constant"):
+        return term.operands[0], term.operands[1].detail
+    return biased_product(term) or term.operands
 
 
 @functools.lru_cache(maxsize=1024)
@@ -45,9 +74,9 @@ def index_on(term: Term, device: torch.device) -> Tensor:
 
 def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device) -> Tensor:
     op, width, detail = term.op, term.width, term.detail
-    x = [values[operand] for operand in term.operands]
+    x: list[Any] = [values[operand] if isinstance(operand, Term) else operand for operand in _operands(term)]
     if op == "constant":
-        return torch.full((), detail, dtype=torch.float64, device=device).expand(1, 1, width)
+        return torch.full((), detail, dtype=real if abs(detail) <= _EXACT and detail == int(detail) else torch.float64, device=device).expand(1, 1, width)
     if op == "slice":
         return x[0].narrow(-1, detail, width)
     if op == "broadcast":
@@ -61,10 +90,16 @@ def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device
     if op == "lookup":
         return torch.embedding(x[1], x[0].long(), detail).flatten(2)
     if op == "product":
-        return x[0].to(x[1].dtype) @ x[1]
-    exact = op in _COMPARISONS and any(not each.is_floating_point() for each in x)
-    function = _FUNCTIONS.get(op) or getattr(torch, op)
-    return function(*(each.to(torch.float64 if exact else real) for each in x)).to(real)
+        return _typed(x[0], x[1].dtype) @ x[1]
+    if op == "add" and len(x) == 3:
+        return torch.nn.functional.linear(_typed(x[1], x[2].dtype), x[2].t(), _typed(x[0], x[2].dtype).reshape(-1))
+    exact = op in _COMPARISONS and any(isinstance(each, Tensor) and not each.is_floating_point() for each in x)
+    function, dtype = _FUNCTIONS.get(op) or getattr(torch, op), torch.float64 if exact else real
+    return _typed(function(*[_typed(each, dtype) if isinstance(each, Tensor) else each for each in x]), real)
+
+
+def _typed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,13 +1,15 @@
 """A program of the engine's, and the kernels that run it on a CPU or a GPU."""
 
-import functools
+import threading
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from recurra import _core
+from recurra.nn import _ambient
 from recurra.nn._engine import with_room
 from recurra.nn._events import named
 from recurra.scanning._steps import Steps
@@ -15,7 +17,23 @@ from recurra.scanning._steps import Steps
 Optionals = Sequence[Tensor | None]
 Types = tuple[torch.dtype, ...]
 
+_LONGEST_STRIDE = 2**28  # a GPU counts its bytes in 31 bits
 STORED = {getattr(torch, kind.name): kind for kind in _core.Stored}
+
+
+class Target(NamedTuple):
+    """What a GPU's kernel depends on, beside its program and its types."""
+
+    batch: int = 0
+    tf32: bool = False
+    share: int = 0  # of the SMs, as a green context's stream has
+
+    @staticmethod
+    def now(device: torch.device, batch: int) -> "Target":
+        if device.type == "cpu":
+            return Target()
+        share = _core.share_of(device.index, torch._C._cuda_getCurrentRawStream(device.index))
+        return Target(batch, _ambient.read(for_cell=True)[0], share)
 
 
 class Kernel:
@@ -58,17 +76,14 @@ class _OnCpu(Kernel):
 
 
 class _OnGpu(Kernel):
-    def __init__(
-        self, executable: "Executable", leaves: Types, results: Types, batch: int, tf32: bool, share: int
-    ) -> None:
+    def __init__(self, executable: "Executable", leaves: Types, results: Types, target: Target) -> None:
         started, self._device = time.perf_counter(), executable.device
-        precision = "float64" if executable.real is torch.float64 else "ten_bits" if tf32 else "float32"
+        precision = "float64" if executable.real is torch.float64 else "ten_bits" if target.tf32 else "float32"
         types = [STORED[each] for each in leaves], [STORED[each] for each in results]
-        place = self._device.index, share, executable.backend
-        self._scan = with_room(
-            _core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, batch, *place
-        )
+        place = target.batch, self._device.index, target.share, executable.backend
+        self._scan = with_room(_core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, *place)
         self.name, self.works_in_place = self._scan.strategy(), self._scan.works_in_place()
+        self._threads = threading.local()
         self._workspace_bytes = self._scan.workspace_bytes()
         super().__init__(started)
 
@@ -76,42 +91,36 @@ class _OnGpu(Kernel):
         return self._scan.explain()
 
     def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
+        if not vars(self._threads):  # cuBLAS, which may come next, warns if PyTorch has launched nothing on a thread
+            self._threads.has_launched = torch.zeros(1, device=self._device) is not None
         workspace = torch.empty(self._workspace_bytes, dtype=torch.uint8, device=self._device)
         lengths = 0 if steps.lengths is None else steps.lengths.data_ptr()
         stream = torch._C._cuda_getCurrentRawStream(self._device.index)
         with_room(self._scan.run, steps.count, lengths, reverse, operands, results, workspace.data_ptr(), stream)
 
 
-_on_gpu = functools.lru_cache(maxsize=1024)(_OnGpu)
-
-
 class Executable:
     def __init__(self, program: _core.Program, real: torch.dtype, device: torch.device, backend: str) -> None:
         self.program, self.real, self.device, self.backend = program, real, device, backend
         self.output_widths, self.state_widths = program.result_widths()
-        self.repeated_leaves = program.repeated_leaves()
-        self._on_cpu = _OnCpu(program, real, backend) if device.type == "cpu" else None
 
-    def kernel(self, leaves: Types, results: Types, batch: int, tf32: bool) -> Kernel:
+    def kernel(self, leaves: Types, results: Types, target: Target) -> Kernel:
         """On a CPU every type is `real`."""
-        if self._on_cpu is not None:
-            return self._on_cpu
-        share = _core.share_of(self.device.index, torch._C._cuda_getCurrentRawStream(self.device.index))
-        return _on_gpu(self, leaves, results, batch, tf32, share)
-
-    def shapes(self, steps: Steps) -> list[tuple[int, int, int]]:
-        """Of the results."""
-        outputs = [(steps.count, steps.batch, width) for width in self.output_widths]
-        return outputs + [(1, steps.batch, width) for width in self.state_widths]
+        if self.device.type == "cpu":
+            return _OnCpu(self.program, self.real, self.backend)
+        return _OnGpu(self, leaves, results, target)
 
 
 def _addressed(tensor: Tensor | None) -> tuple[Tensor | None, tuple[int, int, int]]:
     """A tensor as the engine takes it, and a copy if that needed one."""
     if tensor is None:
         return None, (0, 0, 0)
-    if 1 not in tensor.stride()[-2 if tensor.dim() == 2 else -1 :] or tensor.is_neg() or tensor._is_zerotensor():
-        tensor = torch.empty_like(tensor, memory_format=torch.contiguous_format).copy_(tensor)
     strides, shape = tensor.stride(), tensor.shape
-    if len(strides) == 2:
+    is_matrix = len(strides) == 2
+    is_plain = (1 in strides if is_matrix else strides[2] == 1 or shape[2] == 1) and max(strides) < _LONGEST_STRIDE
+    if not is_plain or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = torch.empty_like(tensor, memory_format=torch.contiguous_format).copy_(tensor)
+        strides = tensor.stride()
+    if is_matrix:
         return tensor, (tensor.data_ptr(), strides[0], strides[1])
     return tensor, (tensor.data_ptr(), strides[0] if shape[0] > 1 else 0, strides[1] if shape[1] > 1 else 0)

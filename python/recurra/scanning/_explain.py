@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recurra.nn._autograd import records_gradients
 from recurra.nn._explain import Choice, Explanation
-from recurra.scanning._passes import Call, without_autocast
+from recurra.scanning._passes import Passes, passes_of, without_autocast
 from recurra.scanning._program import Program
 from recurra.scanning._scan import Arguments, Cell, arguments_of, find_program, why_pytorch_must_see_the_steps
 from recurra.scanning._terms import Term
@@ -37,24 +37,23 @@ def explain_cell(
         if strict and why is None:
             raise NotImplementedError(f"Recurra cannot run this cell: {unfit}") from None
         return Explanation([Choice(0, "forward", "pytorch", str(unfit))])
-    call = _call_of(program, given, reached)
-    choices = [
-        Choice(0, "forward", call.forward.name, "; ".join([*_parts(program), call.forward.explain(given.steps)]))
-    ]
-    if call.training:
+    passes = _passes_of(program, given, reached)
+    forward = passes.forward.kernel
+    choices = [Choice(0, "forward", forward.name, "; ".join([*_parts(program), forward.explain(given.steps)]))]
+    if passes.training:
         wanted = tuple(leaf.term is not None and leaf.term.differentiable for leaf in program.leaves)
-        backward, _ = call.backward(program.derivative((True,) * len(program.result_types), wanted))
+        backward = passes.backward((True,) * len(program.result_types), wanted).launch.kernel
         choices.append(Choice(0, "backward", backward.name, backward.explain(given.steps)))
     return Explanation(choices)
 
 
-def _call_of(program: Program, given: Arguments, reached: Sequence[Tensor]) -> Call:
+def _passes_of(program: Program, given: Arguments, reached: Sequence[Tensor]) -> Passes:
     """Its first step is hoisted, for the types of the leaves."""
     steps, gpus = given.steps, [program.device] * (program.device.type != "cpu")
     with torch.no_grad(), torch.random.fork_rng(gpus), without_autocast(program.device):
         sources = program.read_sources([x[:1] for x in given.xs], given.state, reached)
         leaves = program.hoist(sources, steps.resets)
-    return Call(program, steps, leaves, records_gradients([*given.xs, *given.state, *reached]))
+    return passes_of(program, leaves, steps.batch, records_gradients([*given.xs, *given.state, *reached]))
 
 
 def _title(term: Term) -> str:

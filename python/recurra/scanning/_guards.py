@@ -60,6 +60,16 @@ def _names_in(code: types.CodeType) -> tuple[frozenset[str], tuple[str, ...], tu
     return frozenset(names), tuple(dict.fromkeys(global_names)), tuple(imports)
 
 
+@functools.lru_cache(maxsize=1024)
+def _users_classes(bases: tuple[type, ...]) -> list[type]:
+    return [cls for cls in bases if not is_library(cls.__module__)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_library_base(bases: tuple[type, ...]) -> bool:
+    return any(cls not in _BARE and is_library(cls.__module__) for cls in bases)
+
+
 class Survey:
     """`key` has no tensor's numbers or identity, so a closure that is made anew for each call keeps its trace."""
 
@@ -104,8 +114,9 @@ class Survey:
 
     def _visit_named(self) -> bool:
         waiting, self._unnamed, found = self._unnamed, [], False
+        reads_any = not _ANY_NAME.isdisjoint(self._names)
         for owner, name, value in waiting:
-            if name in self._names or not _ANY_NAME.isdisjoint(self._names):
+            if reads_any or name in self._names:
                 self._marks.append((owner, name))
                 self._visit(value)
                 found = True
@@ -134,7 +145,10 @@ class Survey:
     def _visit_all(self, *values: Any) -> None:
         self._marks.append(len(values))
         for value in values:
-            self._visit(value)
+            if type(value) in _PLAIN and len(self._marks) <= MOST_VALUES:
+                self._marks.append((type(value), value))
+            else:
+                self._visit(value)
 
     def _visit_object(self, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -189,9 +203,9 @@ class Survey:
 
     def _visit_attributes(self, owner: Any, attributes: dict[str, Any]) -> None:
         self._mutable += [own] if isinstance(own := getattr(owner, "__dict__", None), dict) else []
-        bases = [cls for cls in type(owner).__mro__ if cls not in _BARE]
-        if any(is_library(cls.__module__) for cls in bases):
-            self._visit(attributes)  # a library's code is not read, so all count
+        if _has_library_base(type(owner).__mro__):  # a library's code is not read, so all count
+            self._marks.append(tuple(attributes))
+            self._visit_all(*attributes.values())
         else:
             self._offer(attributes)
         self._visit_class(type(owner))
@@ -201,12 +215,19 @@ class Survey:
             raise Unfit("it is TorchScript, whose attributes cannot be watched")
         own = vars(module)
         self._marks.append(has_hooks(module))
-        self._visit_all(own["_parameters"], own["_buffers"], own["_modules"])
+        for members in own["_parameters"], own["_buffers"], own["_modules"]:
+            if type(members) is not dict:
+                self._visit(members)
+                continue
+            self._mutable.append(members)
+            self._marks.append(tuple(members))
+            for member in members.values():
+                self._visit(member)
         self._visit_attributes(module, {name: value for name, value in own.items() if name not in _MODULES_OWN})
 
     def _visit_class(self, cls: type) -> None:
-        for each in cls.__mro__:
-            if is_library(each.__module__) or ~id(each) in self._seen:
+        for each in _users_classes(cls.__mro__):
+            if ~id(each) in self._seen:
                 continue
             self._seen[~id(each)] = len(self._seen), each
             for name, value in vars(each).items():
@@ -234,5 +255,6 @@ class Survey:
         self._offer(vars(function))
 
     def _offer(self, attributes: Mapping[str, Any]) -> None:
-        owner = len(self._marks)
-        self._unnamed += [(owner, name, value) for name, value in attributes.items() if not name.endswith("__")]
+        if attributes:
+            owner = len(self._marks)
+            self._unnamed += [(owner, name, value) for name, value in attributes.items() if not name.endswith("__")]

@@ -26,6 +26,7 @@ class Matrix(NamedTuple):
     first: int
     last: int
     differentiable: bool
+    is_narrow: bool  # of 16 bits
 
 
 class Draw(NamedTuple):
@@ -115,7 +116,8 @@ class Lowering:
             for run in self._elements.split_by_recurrence(vector):
                 differentiable = self._tensors.is_differentiable(fixed)
                 which = head if fixed.dim() == 3 else None
-                source = Matrix(self._tensors.use(fixed), which, transposed, run.start, run.stop, differentiable)
+                place = self._tensors.use(fixed), which, transposed, run.start, run.stop
+                source = Matrix(*place, differentiable, fixed.dtype.itemsize == 2)
                 matrix = self._graph.add("matrix", width, (), source, differentiable)
                 parts.append(self._graph.add("product", width, (self._elements.term(vector[run]), matrix)))
             term = functools.reduce(operator.add, sorted(parts, key=lambda part: part.recurrent))
@@ -129,7 +131,7 @@ class Lowering:
         references = self._tensors.read(indices)
         order, is_shared = self._elements.order_of([references])
         differentiable, width = self._tensors.is_differentiable(table), table.shape[1]
-        source = Matrix(self._tensors.use(table), None, False, 0, len(table), differentiable)
+        source = Matrix(self._tensors.use(table), None, False, 0, len(table), differentiable, table.dtype.itemsize == 2)
         operands = self._term(references.ravel()[order]), self._graph.add("matrix", width, (), source, differentiable)
         term = self._graph.add("lookup", order.shape[1] * width, operands, padding)
         wide = (order[..., None] * width + np.arange(width)).reshape(len(order), -1)

@@ -1,137 +1,160 @@
 """A program's two passes, under autograd."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from recurra.nn import _ambient
 from recurra.nn._autograd import is_plain_backward, records_gradients
 from recurra.nn._tracers import outside_dynamo
 from recurra.scanning._evaluate import evaluate
-from recurra.scanning._executable import Executable, Kernel, Optionals, Types
-from recurra.scanning._program import Derivative, Program
+from recurra.scanning._executable import Executable, Kernel, Optionals, Target, Types
+from recurra.scanning._program import Program
 from recurra.scanning._steps import Steps
 
 
-class Call:
-    """Finds the kernel of each pass."""
+class Pass:
+    """A kernel, and where its results go."""
 
-    def __init__(self, program: Program, steps: Steps, leaves: Sequence[Tensor], training: bool) -> None:
-        self.program, self.steps, self.training = program, steps, training
-        self.tf32 = program.device.type != "cpu" and _ambient.read(for_cell=True)[0]
-        self.leaf_types = tuple(leaf.dtype for leaf in leaves)
-        self.outputs = len(program.trace.outputs)
-        self.executable = program.training[0] if training else program.inference
-        self.saved = len(self.executable.output_widths) - self.outputs
-        types = program.result_types
-        self.result_types = (*types[: self.outputs], *[program.saved_type] * self.saved, *types[self.outputs :])
-        self.forward = self.executable.kernel(self.leaf_types, self.result_types, steps.batch, self.tf32)
-        if program.seconds:
-            self.forward.seconds, program.seconds = self.forward.seconds + program.seconds, 0.0
+    def __init__(self, executable: Executable, kernel: Kernel, types: Types, unwritten: Collection[int]) -> None:
+        self.kernel, self._device, self._outputs = kernel, executable.device, len(executable.output_widths)
+        forms = zip(executable.output_widths + executable.state_widths, types, strict=True)
+        self._forms = [None if place in unwritten else form for place, form in enumerate(forms)]
 
-    def backward(self, derivative: Derivative) -> tuple[Kernel, Types]:
-        """With the types of its results. Sums over the steps are kept in full."""
-        program, executable = self.program, derivative.executable
+    def run(self, event: str, steps: Steps, reverse: bool, leaves: Optionals, spare: list[Tensor], first: int = 0) -> list[Any]:
+        """An output from the `first` on takes the place of a `spare` leaf that is like it."""
+        results: list[Tensor | None] = []
+        spare = spare if self.kernel.works_in_place else []
+        for place, form in enumerate(self._forms):
+            result = None
+            if form is not None:
+                shape = steps.count if place < self._outputs else 1, steps.batch, form[0]
+                for at, leaf in enumerate(spare if first <= place < self._outputs else ()):
+                    if leaf.shape == shape and leaf.dtype is form[1] and leaf.is_contiguous():
+                        result = spare.pop(at).detach()
+                        break
+                else:
+                    result = torch.empty(shape, dtype=form[1], device=self._device)
+            results.append(result)
+        self.kernel.run(event, steps, reverse, leaves, results)
+        return results
+
+
+class Backward(NamedTuple):
+    launch: Pass
+    gradients: list[tuple[int, int, int]]  # as in src/cell/derive.hpp
+    repeats: dict[int, list[int]]  # factors that are not written, being saved values side by side
+    spare: list[int]  # leaves that nothing needs afterwards
+    sums: list[None]
+
+
+class Passes:
+    """Of a program, for leaves of some types, a size of batch and a precision."""
+
+    def __init__(self, program: Program, leaf_types: Types, training: bool, target: Target) -> None:
+        self.program, self.leaf_types, self.training, self.target = program, leaf_types, training, target
+        executable, self.is_read = program.training if training else (program.inference, [])
+        self.outputs, types = len(program.trace.outputs), program.result_types
+        self.saved = len(executable.output_widths) - self.outputs
+        types = (*types[: self.outputs], *[program.saved_type] * self.saved, *types[self.outputs :])
+        unread = [self.outputs + index for index, read in enumerate(self.is_read[len(leaf_types) :]) if not read]
+        self.forward = Pass(executable, executable.kernel(leaf_types, types, target), types, unread)
+        self.forward.kernel.seconds, program.seconds = self.forward.kernel.seconds + program.seconds, 0.0
+        self.backward = functools.cache(self._backward)
+
+    def _backward(self, seeded: tuple[bool, ...], wanted: tuple[bool, ...]) -> Backward:
+        program, (executable, gradients) = self.program, self.program.derivative(seeded, wanted)
         asked: list[set[torch.dtype]] = [set() for _ in executable.output_widths + executable.state_widths]
-        for leaf, *places in derivative.gradients:
-            if program.leaves[leaf].kind in ("input", "matrix", "state"):
-                for place in filter((-1).__lt__, places):
-                    asked[place].add(self.leaf_types[leaf])
+        whole = {place for _, place, _ in gradients}
+        for leaf, place, left in gradients:
+            if program.leaves[leaf].kind in ("input", "matrix", "state"):  # sums over the steps are kept in full
+                for each in {place, left} - {-1}:
+                    asked[each].add(self.leaf_types[leaf])
         results = tuple(types.pop() if len(types) == 1 else program.trace.real for types in asked)
-        sums = [program.trace.real] * (len(executable.state_widths) - len(program.updates))
-        leaves = (*self.leaf_types, *[program.saved_type] * self.saved, *program.result_types, *sums)
-        return executable.kernel(leaves, results, self.steps.batch, self.tf32), results
+        sums = len(executable.state_widths) - len(program.updates)
+        leaves = *self.leaf_types, *[program.saved_type] * self.saved, *program.result_types, *[program.trace.real] * sums
+
+        own = range(len(self.leaf_types), len(self.is_read))
+        repeated = enumerate(executable.program.repeated_leaves())
+        repeats = {place: parts for place, parts in repeated if place not in whole and all(each in own for each in parts)}
+        spare = [leaf for leaf in (*own, *program.spent) if self.is_read[leaf] and not any(leaf in parts for parts in repeats.values())]
+        launch = Pass(executable, executable.kernel(leaves, results, self.target), results, repeats)
+        return Backward(launch, gradients, repeats, spare, [None] * sums)
 
 
-def run(program: Program, steps: Steps, sources: Sequence[Tensor]) -> tuple[Sequence[Any], Call]:
+_passes = functools.lru_cache(maxsize=1024)(Passes)
+
+
+def passes_of(program: Program, leaves: Sequence[Tensor], batch: int, training: bool) -> Passes:
+    return _passes(program, tuple([leaf.dtype for leaf in leaves]), training, Target.now(program.device, batch))
+
+
+def run(program: Program, steps: Steps, sources: Sequence[Tensor]) -> tuple[Sequence[Any], Passes]:
     """The outputs, each [T, B, width], and then the states that change, each [1, B, width]."""
     leaves = program.hoist(sources, steps.resets)
-    call = Call(program, steps, leaves, records_gradients(leaves))
-    if call.training:
-        return _Scan.apply(call, sources, *leaves), call
-    results = _allocate(call.executable, steps, call.result_types, [], [])
-    call.forward.run("recurra::scan", steps, steps.reverse, leaves, results)
-    return results, call
-
-
-def _allocate(
-    executable: Executable, steps: Steps, types: Types, unwritten: Sequence[int], spare: list[Tensor], first: int = 0
-) -> list[Tensor | None]:
-    """An output from the `first` on takes the place of a `spare` input that is like it."""
-    results: list[Tensor | None] = []
-    for index, (shape, dtype) in enumerate(zip(executable.shapes(steps), types, strict=True)):
-        fits = (
-            at for at, each in enumerate(spare) if (each.shape, each.dtype) == (shape, dtype) and each.is_contiguous()
-        )
-        if index in unwritten:
-            results.append(None)
-        elif first <= index < len(executable.output_widths) and (at := next(fits, None)) is not None:
-            results.append(spare.pop(at).detach())
-        else:
-            results.append(torch.empty(shape, dtype=dtype, device=executable.device))
-    return results
-
-
-class _Scan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: Call, sources: Sequence[Tensor], *leaves: Tensor) -> tuple[Tensor | None, ...]:
-        is_read, outputs, steps = call.program.training[1], call.outputs, call.steps
-        unread = [outputs + index for index, read in enumerate(is_read[len(leaves) :]) if not read]
-        spare = [leaves[index] for index in call.program.spent if not is_read[index] and call.forward.works_in_place]
-        results = _allocate(call.executable, steps, call.result_types, unread, spare, outputs)
-        call.forward.run("recurra::scan", steps, steps.reverse, leaves, results)
-        read = [leaf if needed else None for leaf, needed in zip(leaves, is_read, strict=False)]
-        ctx.call, ctx.read = call, len(is_read)
-        ctx.transposed = [leaf.dim() == 2 and leaf.stride(1) != 1 for leaf in leaves]
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*read, *results[outputs : outputs + call.saved], *sources)
-        return *results[:outputs], *results[outputs + call.saved :]
-
-    @staticmethod
-    @outside_dynamo
-    def backward(ctx: Any, *seeds: Tensor | None) -> Optionals:
-        call, saved, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[2:]
-        with without_autocast(call.program.device):
-            if not is_plain_backward(seeds):
-                return None, None, *_differentiable_backward(call, saved[ctx.read :], seeds, wanted)
-            derivative = call.program.derivative(tuple(seed is not None for seed in seeds), tuple(wanted))
-            results = _backward_results(call, derivative, saved[: ctx.read], seeds)
-            gradients: list[Tensor | None] = [None] * len(wanted)
-            for leaf, place, left in derivative.gradients:
-                gradient = results[place]  # autograd sums it to the leaf's shape
-                if left >= 0:
-                    a, b = (results[each].flatten(0, 1).to(call.leaf_types[leaf]) for each in (left, place))
-                    gradient = (b.t() @ a).t() if ctx.transposed[leaf] else a.t() @ b
-                gradients[leaf] = gradient if gradients[leaf] is None else gradients[leaf] + gradient
-        return None, None, *gradients
+    passes = passes_of(program, leaves, steps.batch, records_gradients(leaves))
+    if passes.training:
+        return _Scan.apply((passes, steps, sources), *leaves), passes
+    return passes.forward.run("recurra::scan", steps, steps.reverse, leaves, []), passes
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext()
 
 
-def _backward_results(call: Call, derivative: Derivative, saved: Optionals, seeds: Optionals) -> list[Any]:
-    """A factor that forward saved is not written again. Others overwrite what was saved, unless that is to be kept."""
-    executable, steps, (kernel, types) = derivative.executable, call.steps, call.backward(derivative)
-    own = range(len(call.leaf_types), len(saved))
-    repeats = {place: leaf for place, leaf in enumerate(executable.repeated_leaves) if leaf in own}
-    repeats = {place: leaf for place, leaf in repeats.items() if types[place] is call.program.saved_type}
-    overwrites = kernel.works_in_place and not torch._C._autograd._get_current_graph_task_keep_graph()
-    spare = [each for leaf in own if overwrites and leaf not in repeats.values() and (each := saved[leaf]) is not None]
-    results = _allocate(executable, steps, types, list(repeats), spare)
-    sums = [None] * (len(executable.state_widths) - len(call.program.updates))
-    kernel.run("recurra::scan_backward", steps, not steps.reverse, [*saved, *seeds, *sums], results)
-    return [saved[repeats[place]] if place in repeats else result for place, result in enumerate(results)]
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Passes, Steps, Sequence[Tensor]], *leaves: Tensor) -> tuple[Tensor | None, ...]:
+        passes, steps, sources = call
+        is_read, outputs = passes.is_read, passes.outputs
+        spare = [leaves[index] for index in passes.program.spent if not is_read[index]]
+        results = passes.forward.run("recurra::scan", steps, steps.reverse, leaves, spare, outputs)
+        read = [leaf if needed else None for leaf, needed in zip(leaves, is_read, strict=False)]
+        ctx.passes, ctx.steps = passes, steps
+        ctx.transposed = [leaf.dim() == 2 and leaf.stride(1) != 1 for leaf in leaves]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*read, *results[outputs : outputs + passes.saved], *sources)
+        return *results[:outputs], *results[outputs + passes.saved :]
+
+    @staticmethod
+    @outside_dynamo
+    def backward(ctx: Any, *seeds: Tensor | None) -> Optionals:
+        passes, steps, saved, wanted = ctx.passes, ctx.steps, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        read = len(passes.is_read)
+        with without_autocast(passes.program.device):
+            if not is_plain_backward(seeds):
+                return None, *_differentiable_backward(passes.program, steps, saved[read:], seeds, wanted)
+            backward = passes.backward(tuple([seed is not None for seed in seeds]), wanted)
+            is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
+            spare = [] if is_kept else [saved[leaf] for leaf in backward.spare]
+            leaves = [*saved[:read], *seeds, *backward.sums]
+            results = backward.launch.run("recurra::scan_backward", steps, not steps.reverse, leaves, spare)
+            gradients: list[Tensor | None] = [None] * len(wanted)
+            for leaf, place, left in backward.gradients:
+                gradient = results[place]  # autograd sums it to the leaf's shape
+                if left >= 0:
+                    parts = [saved[each] for each in backward.repeats[left]] if left in backward.repeats else [results[left]]
+                    gradient = _matrix_gradient(parts, gradient, passes.leaf_types[leaf], ctx.transposed[leaf])
+                gradients[leaf] = gradient if gradients[leaf] is None else gradients[leaf] + gradient
+        return None, *gradients
+
+
+def _matrix_gradient(lefts: Sequence[Tensor], right: Tensor, dtype: torch.dtype, transposed: bool) -> Tensor:
+    """It lies in memory as its matrix does."""
+    right, *lefts = ((each if each.dtype is dtype else each.to(dtype)).flatten(0, 1) for each in (right, *lefts))
+    parts = [right.t().mm(left) if transposed else left.t().mm(right) for left in lefts]
+    whole = parts[0] if len(parts) == 1 else torch.cat(parts, int(transposed))
+    return whole.t() if transposed else whole
 
 
 def _differentiable_backward(
-    call: Call, sources: Sequence[Tensor], seeds: Optionals, wanted: Sequence[bool]
+    program: Program, steps: Steps, sources: Sequence[Tensor], seeds: Optionals, wanted: Sequence[bool]
 ) -> Optionals:
     """The program is run again in PyTorch's operations, with the same random numbers."""
-    program, steps, again = call.program, call.steps, torch.is_grad_enabled()
+    again = torch.is_grad_enabled()
     with torch.enable_grad():
         leaves = [leaf.view_as(leaf) for leaf in program.hoist(sources, steps.resets)]
         given = {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recurra import _core
 from recurra.scanning._elements import Picked
-from recurra.scanning._evaluate import Values, evaluate, index_on
+from recurra.scanning._evaluate import Values, biased_product, compute, index_on, order_of
 from recurra.scanning._executable import STORED, Executable, Types
 from recurra.scanning._lowering import Draw, Matrix
 from recurra.scanning._tape import replay
@@ -62,11 +62,12 @@ class Program:
         self._ranks, self._in_rules = self._rank_terms(), _terms_in_rules(trace)
         self._engine_terms = ancestors([*results, *(state for state, _ in self.updates)], self._is_given)
         self.leaves = [Leaf(self._kind_of(term), term) for term in self._engine_terms if self._is_given(term)]
-        given = [leaf.term for leaf in self.leaves if leaf.term is not None]
+        given = self._given = [leaf.term for leaf in self.leaves if leaf.term is not None]
         self.hoisted = [term for term in ancestors(given) if term.op not in (*LEAVES, *_REARRANGING)]
         # Every draw is made, so that the same numbers come whether or not gradients are recorded.
         draws = [term for term in trace.graph.terms if isinstance(term.detail, Draw)]
         self.sources = draws + [term for term in ancestors(given) if term.op in LEAVES and term not in draws]
+        self._hoisting_order = order_of(given, self.sources)
         if resets:
             self.leaves.insert(0, Leaf("input", None))
         self._core = self._emit(resets)
@@ -77,7 +78,7 @@ class Program:
         # Once the engine has read these, nothing else will.
         shared = {operand for term in ancestors(given) for operand in term.operands}
         self.spent = [
-            at for at, (_, term) in enumerate(self.leaves) if term and term.op == "product" and term not in shared
+            at for at, (_, term) in enumerate(self.leaves) if term and (term.op == "product" or biased_product(term)) and term not in shared
         ]
         if not self._on_cpu:
             self._check_size()
@@ -123,7 +124,7 @@ class Program:
                 term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
             )
         if varies_by == "input" and self._hoisting is not Hoisting.ALL:
-            return self._hoisting is Hoisting.PRODUCTS and term.op in ("product", "lookup")
+            return self._hoisting is Hoisting.PRODUCTS and (term.op in ("product", "lookup") or bool(biased_product(term)))
         return True
 
     def _kind_of(self, term: Term) -> str:
@@ -201,7 +202,8 @@ class Program:
             matrix = matrix.t() if source.transposed else matrix
             matrix = matrix if source.last - source.first == matrix.shape[0] else matrix[source.first : source.last]
             matrix = matrix if source.differentiable else matrix.detach()
-            return self._stored(matrix if matrix.is_floating_point() and real is torch.float32 else matrix.to(real))
+            is_kept = matrix.dtype is real or (source.is_narrow and real is torch.float32 and not self._on_cpu)
+            return matrix if is_kept and matrix.device == self.device else matrix.to(self.device, real)
 
         def read(term: Term) -> Tensor:
             detail = term.detail
@@ -211,7 +213,7 @@ class Program:
             if isinstance(detail, Picked):
                 return read(detail.parameter)[0, 0][index_on(term, self.device)][None]
             if isinstance(detail, Matrix):
-                return read_matrix(detail).to(self.device)
+                return read_matrix(detail)
             if term.op == "parameter":
                 slot, compact, differentiable = detail
                 tensor: Tensor = slots[slot.number] if differentiable else slots[slot.number].detach()
@@ -235,6 +237,5 @@ class Program:
     def hoist(self, sources: Sequence[Tensor], resets: Tensor | None) -> list[Tensor]:
         """The tensor of each of `leaves`."""
         values: Values = dict(zip(self.sources, sources, strict=True))
-        given = [leaf.term for leaf in self.leaves if leaf.term is not None]
-        tensors = evaluate(given, values, self.trace.real, self.device)
+        tensors = compute(self._hoisting_order, self._given, values, self.trace.real, self.device)
         return [*map(self._stored, tensors if resets is None else [resets[..., None], *tensors])]

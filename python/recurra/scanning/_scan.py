@@ -167,23 +167,28 @@ def _run(cell: Cell, program: Program, reached: Sequence[Tensor], given: Argumen
         sources = program.read_sources(
             steps.without_padding(given.xs) if program.hoisted else given.xs, given.state, reached
         )
-        computed, call = _passes.run(program, steps, sources)
+        computed, passes = _passes.run(program, steps, sources)
     results = iter(computed)
-    ys = [next(results).view(steps.count, steps.batch, *form.shape).to(form.dtype) for _, form in trace.outputs]
+    ys = [_as(next(results), (steps.count, steps.batch, *form.shape), form.dtype) for _, form in trace.outputs]
     state = [
-        old if new is None else next(results).view(old.shape).to(new.form.dtype)
+        old if new is None else _as(next(results), old.shape, new.form.dtype)
         for old, new in zip(given.state, trace.next_states, strict=True)
     ]
     ys = [y if term.differentiable else y.detach() for y, (term, _) in zip(ys, trace.outputs, strict=True)]
     if listening:
-        _events.ran(_run_of(cell, call))
+        _events.ran(_run_of(cell, passes, steps))
     return _arranged(given, ys, trace.outputs_outline), _nests.rebuild(state, trace.next_outline)
 
 
-def _run_of(cell: Cell, call: _passes.Call) -> Run:
-    program, kernel = call.program, call.forward
-    types = [dtype for leaf, dtype in zip(program.leaves, call.leaf_types, strict=True) if leaf.kind == "matrix"]
+def _as(result: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    result = result if result.shape == shape else result.view(shape)
+    return result if result.dtype is dtype else result.to(dtype)
+
+
+def _run_of(cell: Cell, passes: _passes.Passes, steps: Steps) -> Run:
+    program, kernel = passes.program, passes.forward.kernel
+    types = [dtype for leaf, dtype in zip(program.leaves, passes.leaf_types, strict=True) if leaf.kind == "matrix"]
     dtype = max(types, key=lambda each: each.itemsize, default=program.saved_type)
-    precision = "tf32" if call.tf32 and dtype is torch.float32 else str(dtype).removeprefix("torch.")
-    kind = Kind(name_of(cell), str(program.device), precision, "train" if call.training else "infer")
-    return Run(kind, call.steps.count, call.steps.batch, (kernel.name,), kernel.made_at, kernel.seconds)
+    precision = "tf32" if passes.target.tf32 and dtype is torch.float32 else str(dtype).removeprefix("torch.")
+    kind = Kind(name_of(cell), str(program.device), precision, "train" if passes.training else "infer")
+    return Run(kind, steps.count, steps.batch, (kernel.name,), kernel.made_at, kernel.seconds)

@@ -1,10 +1,13 @@
 """The operations of a step that depend on parameters alone. A call replays them once, under autograd."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class Slot(NamedTuple):
@@ -43,8 +46,9 @@ def replay(entries: Sequence[Entry], reached: Sequence[Tensor]) -> list[Tensor]:
     def tensor_in(slot: Slot) -> Tensor:
         return slots[slot.number]
 
-    for function, *given, records_gradients in entries:
-        arguments, keywords = mapped(given, Slot, tensor_in)
-        with torch.set_grad_enabled(recording and bool(records_gradients)):
-            slots += tensors_in(function(*arguments, **keywords))
+    for function, arguments, keywords, records_gradients in entries:
+        given = [slots[each.number] if type(each) is Slot else mapped(each, Slot, tensor_in) for each in arguments]
+        with torch.no_grad() if recording and not records_gradients else _AS_IT_IS:
+            results = function(*given, **(keywords and mapped(keywords, Slot, tensor_in)))
+        slots += [results] if isinstance(results, Tensor) else tensors_in(results)
     return slots

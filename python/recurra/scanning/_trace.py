@@ -1,6 +1,7 @@
 """One call of the user's step, on stand-ins for its arguments, which gives its graph."""
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from recurra.scanning._terms import Graph, Term
 from recurra.scanning._unfit import Unfit
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_hooks_of = operator.attrgetter(*_HOOKS)
 
 
 class Form(NamedTuple):
@@ -59,7 +61,7 @@ class Trace(NamedTuple):
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
-    return any(getattr(module, name) for name in _HOOKS)
+    return any(_hooks_of(module))
 
 
 def has_global_hooks() -> bool:

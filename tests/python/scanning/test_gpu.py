@@ -127,17 +127,17 @@ def test_a_number_on_the_cpu_is_followed():
     with GPU:
         for _ in range(2):
             assert_is_the_loop(lambda x, h: (h, (h * rate + x).tanh()), normal(4, 3, 5), normal(3, 5))
-            rate += 1
+            rate.add_(1)
 
 
 def test_a_cell_with_too_many_tensors_runs_as_the_loop():
     with GPU:
-        weights, xs, h = [normal(5) for _ in range(60)], normal(4, 3, 5), normal(3, 5)
+        weights, xs, h = [normal(5) for _ in range(90)], normal(4, 3, 5), normal(3, 5)
 
     def cell(x, h):
         return h, sum((h * weight + x).sin() for weight in weights)
 
-    with pytest.warns(UserWarning, match="tensors, and a GPU's takes 160"):
+    with pytest.warns(UserWarning, match="tensors, and a GPU's takes 240"):
         assert_same(tensors(recurra.scan(cell, xs, h)), tensors(loop(cell, xs, h)))
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from cases import STRATEGIES, has_strategy
 from conftest import INSTRUCTION_SETS
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from looping import assert_is_the_loop, assert_same, loop, normal, scan, with_gradients
 from oracle import FLOORS, error_of
@@ -61,7 +61,7 @@ def without_gradient(a, b):
     return a * scale + half.repeat(1, 2)
 
 
-UNARY = """sigmoid tanh exp expm1 exp2 erf sin cos tan atan sinh cosh abs sign neg square floor ceil round trunc frac
+UNARY = """sigmoid tanh exp expm1 exp2 erf sin cos atan sinh cosh abs sign neg square floor ceil round trunc frac
 relu nan_to_num clone detach""".split()  # noqa: SIM905
 OF_POSITIVES = ["log", "log1p", "log2", "log10", "sqrt", "rsqrt", "reciprocal"]
 ACTIVATIONS = """relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid hardtanh hardshrink
@@ -70,6 +70,7 @@ FORMULAS = {
     **{name: lambda a, b, name=name: getattr(a * 3, name)() * b for name in UNARY},
     **{name: lambda a, b, name=name: getattr(a * a + 0.1, name)() for name in OF_POSITIVES},
     **{name: lambda a, b, name=name: getattr(F, name)(a * 4) for name in ACTIVATIONS},
+    "tan": lambda a, b: (a.tanh() * 1.5).tan() * b,  # near a pole, rounding errors would be all that is compared
     "numbers": lambda a, b: (2 - a) / 3 + 1 / (2 + b * b) - torch.add(a, b, alpha=2) * torch.sub(a, 1, alpha=3),
     "powers": lambda a, b: a**3 + (b * b + 1) ** -0.5 + 2**a + (a * a + 1) ** b + (b * b + 1) ** 1.7 + a**0,
     "extremes": lambda a, b: torch.maximum(a, b) * torch.min(a, b * 2),
@@ -397,23 +398,15 @@ _STEP = st.tuples(
 )
 
 
-@settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=40,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(
-    st.lists(_STEP, min_size=2, max_size=12),
-    st.lists(st.integers(0, 99), min_size=2, max_size=4),
-    st.sampled_from([2, 17, 40]),
-    st.sampled_from([1, 5, 50]),
-    st.integers(0, 99),
-)
-def test_random_cells_meet_the_error_rule(device, recipe, results, width, batch, choice):
+@pytest.mark.parametrize("part", range(4))
+def test_random_cells_meet_the_error_rule(device, part):
     backends = INSTRUCTION_SETS if device == "cpu" else [*filter(has_strategy, STRATEGIES)]
+    choices = (st.sampled_from(each) for each in ([17, 2, 40], [5, 1, 50], backends[part:] + backends[:part]))
+    cases = given(st.lists(_STEP, min_size=2, max_size=12), st.lists(st.integers(0, 99), min_size=2, max_size=4), *choices)
+    seed(part)(settings(database=None, deadline=None, max_examples=10)(cases(check_random_cell)))()
 
+
+def check_random_cell(recipe, results, width, batch, backend):
     def run(runner, dtype):
         torch.manual_seed(0)
         w, p = normal(2 * width, width, dtype=torch.float32), normal(width, dtype=torch.float32)
@@ -443,7 +436,7 @@ def test_random_cells_meet_the_error_rule(device, recipe, results, width, batch,
             output, *news = (values[-1 - index % len(values)] for index in results)
             return output, tuple(news)
 
-        with recurra.backend(backends[choice % len(backends)]):
+        with recurra.backend(backend):
             return with_gradients(runner(cell, xs, tuple(state)), leaves)
 
     truth = run(loop, torch.float64)

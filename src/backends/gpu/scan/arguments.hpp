@@ -8,10 +8,10 @@ enum class Stored { float32, float16, bfloat16, float64, truth };
 
 namespace scan {
 
-// Strides count numbers. A null one reads as zeros, and is not written.
+// Strides count bytes. A null one reads as zeros, and is not written.
 struct Tensor {
   void* data;
-  long long outer, inner;  // between steps, and between sequences
+  int outer, inner;  // between steps, and between sequences
 };
 
 // A kernel takes only as many tensors as its cell has: the leaves, and then the results.

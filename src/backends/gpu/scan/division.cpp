@@ -5,8 +5,8 @@
 
 namespace recurra::gpu::scan {
 
-Division::Division(const ProductStage& stage, int chunk, int addends, int blocks, int warps)
-    : warps_(warps), blocks_(blocks) {
+Division::Division(const ProductStage& stage, Format format, int chunk, int addends, int blocks, int warps)
+    : format_(format), warps_(warps), blocks_(blocks) {
   std::map<int, int> first_chunks;  // by operand
   for (const Product& product : stage.products) {
     const int chunks = ceil_div(product.depth, chunk);
@@ -49,6 +49,9 @@ Division::Division(const ProductStage& stage, int chunk, int addends, int blocks
   tiling_.addends = addends;
   tiling_.readers = std::ranges::max(readers);
   tiling_.rows = stage.result_width;
+  tiling_.regular = std::ranges::min(readers) == tiling_.readers && tiling_.chunks * chunk == stage.operand_width &&
+                    std::ranges::min(chunks_, {}, &Chunk::length).length == chunk;
+  tiling_.direct = is_scaled(format) && tiling_.longest == 1 && std::ssize(strands_) == records_.back();
 }
 
 bool Division::deal(int capacity) {
@@ -76,7 +79,7 @@ std::vector<int> Division::common_entries(bool lists_readers) const {
   return entries;
 }
 
-std::vector<int> Division::own_entries(int block, Format format) const {
+std::vector<int> Division::own_entries(int block) const {
   const auto& [first, end, chunks] = blocks_[block];
   std::vector<int> entries = {static_cast<int>(chunks.size()), end - first};
   entries.insert(entries.end(), chunks.begin(), chunks.end());
@@ -88,7 +91,7 @@ std::vector<int> Division::own_entries(int block, Format format) const {
       const auto slot = std::ranges::find(chunks, strand.chunk + job) - chunks.begin();
       entries.insert(entries.end(), {strand.record + job, static_cast<int>(slot)});
     }
-    strands.insert(strands.end(), {jobs, jobs + strand.jobs, strand.position * real_bytes(format) / 16});
+    strands.insert(strands.end(), {jobs, jobs + strand.jobs, strand.position * real_bytes(format_) / 16});
     jobs += strand.jobs;
   }
   entries.resize(tiling_.strands_at(warps_), -1);

@@ -9,7 +9,7 @@ namespace recurra::gpu::scan {
 // Blocks take strands in turn, by product, then depth, then rows. So a block needs few chunks.
 class Division {
  public:
-  Division(const ProductStage& stage, int chunk, int addends, int blocks, int warps);
+  Division(const ProductStage& stage, Format format, int chunk, int addends, int blocks, int warps);
 
   // Its counts alone, with nothing held and no place set.
   [[nodiscard]] const StageTiling& tiling() const { return tiling_; }
@@ -18,9 +18,9 @@ class Division {
   // Each product's first, and then the end. A product's records go by rows, then depth.
   [[nodiscard]] const std::vector<int>& records() const { return records_; }
 
-  // The stage's entries of the table. Blocks of a grid fetch their chunks, and so none is listed as a reader.
+  // The stage's entries of the table. Only a cluster needs its readers listed.
   [[nodiscard]] std::vector<int> common_entries(bool lists_readers) const;
-  [[nodiscard]] std::vector<int> own_entries(int block, Format format) const;
+  [[nodiscard]] std::vector<int> own_entries(int block) const;
 
  private:
   struct Chunk {
@@ -37,6 +37,7 @@ class Division {
 
   bool deal(int capacity);
 
+  Format format_;
   int warps_;
   std::vector<Chunk> chunks_;
   std::vector<Strand> strands_;

@@ -17,7 +17,9 @@ struct Share {
 
   RECURRA_INLINE static int entry(int at) { return (&place_as<const int>(shared_memory() + T.table_at))[at]; }
   RECURRA_INLINE static int rank() { return T.blocks == 1 ? 0 : static_cast<int>(block_index() % T.blocks); }
-  RECURRA_INLINE static int owned() { return greatest(0, least(T.owned, T.sequences - rank() * T.owned)); }
+  RECURRA_INLINE static int owned() {
+    return T.blocks * T.owned == T.sequences ? T.owned : greatest(0, least(T.owned, T.sequences - rank() * T.owned));
+  }
   RECURRA_INLINE static int slots() { return entry(S.own_at); }
   RECURRA_INLINE static int strands() { return entry(S.own_at + 1); }
 
@@ -38,10 +40,12 @@ struct WithinBlock : Share<T, S> {
   RECURRA_INLINE WithinBlock(void* /*ring*/, int /*stage*/, unsigned /*turn*/) {}
   RECURRA_INLINE static void open(int /*stage*/) {}
 
-  RECURRA_INLINE void send_input(int /*sender*/, int chunk, int sequence, int packet, const Words4& value) const {
-    place_as<Words4>(Own::input(Own::entry(S.readers_at() + chunk), sequence, packet)) = value;
+  using Readers = int;  // the slot, which is the chunk
+  [[nodiscard]] RECURRA_INLINE Readers readers(int /*sender*/, int chunk) const { return chunk; }
+  RECURRA_INLINE void send_input(Readers slot, int sequence, int packet, const Words4& value) const {
+    place_as<Words4>(Own::input(slot, sequence, packet)) = value;
   }
-  RECURRA_INLINE void receive_inputs() const { sync_block(); }
+  RECURRA_INLINE void receive_inputs(bool /*has_job*/) const { sync_block(); }
   RECURRA_INLINE void send_sums(int sequence, int packet, const Words4& value) const {
     place_as<Words4>(Own::result(sequence, packet)) = value;
   }
@@ -71,16 +75,28 @@ struct WithinCluster : Share<T, S> {
     if (Own::owned() > 0) expect_bytes(exchange.arrivals + 1, sum_bytes());
   }
 
-  RECURRA_INLINE void send_input(int sender, int chunk, int sequence, int packet, const Words4& value) const {
+  struct Readers {
+    int of[ceil_div(S.readers, kSenders)];
+  };
+  [[nodiscard]] RECURRA_INLINE Readers readers(int sender, int chunk) const {
+    Readers all;
     RECURRA_UNROLL
     for (int first = 0; first < S.readers; first += kSenders) {
-      if (first + kSenders > S.readers && first + sender >= S.readers) continue;
-      const int reader = Own::entry(S.readers_at() + chunk * S.readers + first + sender);
-      if (reader >= 0) send_to(reader / S.slots, Own::input(reader % S.slots, sequence, packet), arrivals, value);
+      const bool exists = first + sender < S.readers;
+      all.of[first / kSenders] = exists ? Own::entry(S.readers_at() + chunk * S.readers + first + sender) : -1;
+    }
+    return all;
+  }
+  RECURRA_INLINE void send_input(const Readers& readers, int sequence, int packet, const Words4& value) const {
+    RECURRA_UNROLL
+    for (const unsigned reader : readers.of) {
+      if ((S.regular && S.readers % kSenders == 0) || reader != ~0U)
+        send_to(reader / S.slots, Own::input(reader % S.slots, sequence, packet), arrivals, value);
     }
   }
-  RECURRA_INLINE void receive_inputs() const {
-    if (Own::slots() > 0) receive(arrivals, input_bytes());
+  // Nothing waits for a warp that has no job, so that it might miss a whole phase. The first has one, if any has.
+  RECURRA_INLINE void receive_inputs(bool has_job) const {
+    if (has_job || (!S.direct && Own::slots() > 0)) receive(arrivals, input_bytes());
   }
   RECURRA_INLINE void send_sums(int sequence, int packet, const Words4& value) const {
     send_to(sequence / T.owned, Own::result(sequence, packet), arrivals + 1, value);
@@ -116,6 +132,12 @@ struct Posted {
       post(&place_as<Word>(to), Word{value.y} << 32 | (value.x & ~1U) | tag);
       post(&place_as<Word>(to) + 1, Word{value.w} << 32 | (value.z & ~1U) | tag);
     }
+  }
+
+  // One thread of each warp waits for a packet, so that the cache is not kept busy with all that have yet to come.
+  RECURRA_INLINE static void await(const Packet* place, unsigned tag) {
+    Packet values[1];
+    read(values, {own_lane() == 0 ? place : nullptr}, tag);
   }
 
   // Those that are not wanted have no place, and are zeros.
@@ -158,7 +180,7 @@ struct Posted {
 };
 
 // The ring has the operands as [chunk][sequence][packet], and then the sums as [sequence][addend][packet].
-template <TeamTiling T, StageTiling S, bool kWhole>
+template <TeamTiling T, StageTiling S, bool kWhole, bool kGate>
 struct WithinGrid : Share<T, S> {
   using Own = Share<T, S>;
   using V = typename Jobs<T.format>::V;
@@ -173,16 +195,18 @@ struct WithinGrid : Share<T, S> {
       : ring(static_cast<Words4*>(rings) + block_index() / T.blocks * T.ring_packets + S.ring_at), tag(~turn % 2) {}
   RECURRA_INLINE static void open(int /*stage*/) {}
 
-  RECURRA_INLINE void send_input(int /*sender*/, int chunk, int sequence, int packet, const Words4& value) const {
+  using Readers = int;  // the chunk
+  [[nodiscard]] RECURRA_INLINE Readers readers(int /*sender*/, int chunk) const { return chunk; }
+  RECURRA_INLINE void send_input(Readers chunk, int sequence, int packet, const Words4& value) const {
     write<is_scaled(T.format) ? 0x7fff : 0x7fffffff>(chunk * kChunkPackets + sequence * Own::kPackets + packet, value);
   }
 
-  RECURRA_INLINE void receive_inputs() const {
+  RECURRA_INLINE void receive_inputs(bool /*has_job*/) const {
     constexpr int turns = ceil_div(S.slots * kChunkPackets, T.threads);
     constexpr int at_once = ceil_div(turns, ceil_div(turns, kInFlight));
     const int count = Own::slots() * kChunkPackets;
     RECURRA_NO_UNROLL
-    for (int first = thread_index(); first < count; first += at_once * T.threads) {
+    for (int first = own_thread<T.threads>(); first < count; first += at_once * T.threads) {
       const Words4* places[at_once];
       Words4 values[at_once];
       RECURRA_UNROLL
@@ -192,6 +216,7 @@ struct WithinGrid : Share<T, S> {
                         ? ring + Own::entry(S.slots_at() + item / kChunkPackets) * kChunkPackets + item % kChunkPackets
                         : nullptr;
       }
+      if (kGate && first < T.threads) Posted<kWhole>::await(places[0], tag);
       Posted<kWhole>::read(values, places, tag);
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {
@@ -213,7 +238,7 @@ struct WithinGrid : Share<T, S> {
     const int count = Own::owned() * Own::kRowPackets;
     const Words4* sums = ring + S.chunks * kChunkPackets + Own::rank() * T.owned * S.addends * Own::kRowPackets;
     RECURRA_NO_UNROLL
-    for (int first = thread_index(); first < count; first += at_once * T.threads) {
+    for (int first = own_thread<T.threads>(); first < count; first += at_once * T.threads) {
       const Words4* places[at_once * S.addends];
       Words4 values[at_once * S.addends];
       RECURRA_UNROLL
@@ -222,6 +247,7 @@ struct WithinGrid : Share<T, S> {
         const int row = item / Own::kRowPackets * S.addends + i % S.addends;
         places[i] = item < count ? sums + row * Own::kRowPackets + item % Own::kRowPackets : nullptr;
       }
+      if (kGate && first < T.threads) Posted<kWhole>::await(places[0], tag);
       Posted<kWhole>::read(values, places, tag);
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {

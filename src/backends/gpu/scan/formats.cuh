@@ -1,4 +1,5 @@
-// For each Format: how operands and weights are put into packets, and how a warp does a job with them.
+// For each Format: how operands and weights are put into packets, and how a warp does a job with them. That ends in
+// take(sequence, index, sums), where the index counts in units of `sums` along the job's rows.
 #pragma once
 
 #include "backends/gpu/scan/tiling.hpp"
@@ -7,6 +8,13 @@
 namespace recurra::gpu::scan {
 
 using Byte = unsigned char;
+
+// The compiler then knows their range, and divides by shifting.
+template <int kThreads>
+RECURRA_INLINE int own_thread() {
+  return static_cast<int>(static_cast<unsigned>(thread_index()) % kThreads);
+}
+RECURRA_INLINE int own_lane() { return own_thread<32>(); }
 
 template <class V>
 struct alignas(16) Numbers {
@@ -68,8 +76,8 @@ struct FmaJobs {
     return packet_of(numbers);
   }
 
-  template <int kChunk, int kSequences, int kPitch, class Fragments>
-  RECURRA_INLINE static void run(Fragments fragments, const Byte* inputs, Byte* partials) {
+  template <int kChunk, int kSequences, int kPitch, class Fragments, class Take>
+  RECURRA_INLINE static void run(Fragments fragments, const Byte* inputs, Take take) {
     constexpr int at_once = least(kSequences, 4);
     RECURRA_NO_UNROLL
     for (int first = 0; first < kSequences; first += at_once) {
@@ -86,9 +94,7 @@ struct FmaJobs {
       }
       RECURRA_UNROLL
       for (int s = 0; s < at_once; ++s) {
-        if (first + s >= kSequences) continue;
-        (&place_as<V>(partials + (first + s) * StageTiling::partial_pitch(kFormat)))[thread_index() % 32] =
-            sums[s][0] + sums[s][1];
+        if (first + s < kSequences) take(first + s, own_lane(), sums[s][0] + sums[s][1]);
       }
     }
   }
@@ -130,13 +136,21 @@ struct TensorJobs {
                           : Words4{rows[0].z, rows[1].z, rows[0].w, rows[1].w};
   }
 
-  template <int kChunk, int kSequences, int kPitch, class Fragments>
-  RECURRA_INLINE static void run(Fragments fragments, const Byte* inputs, Byte* partials) {
+  template <int kChunk, int kSequences, int kPitch, class Fragments, class Take>
+  RECURRA_INLINE static void run(Fragments fragments, const Byte* inputs, Take take) {
     constexpr int packets = kChunk / kValues;
     constexpr int at_once = kSequences <= 8 ? 1 : 2;
-    const int lane = thread_index() % 32;
+    const int lane = own_lane();
     RECURRA_NO_UNROLL
     for (int first = 0; first < kSequences; first += 8 * at_once) {
+      const Byte* rows[at_once];
+      float scales[2 * at_once];
+      RECURRA_UNROLL
+      for (int n = 0; n < at_once; ++n) rows[n] = inputs + least(first + 8 * n + lane / 4, kSequences - 1) * kPitch + lane % 4 * 16;
+      const auto sequence_of = [&](int i) { return first + i / 2 * 8 + lane % 4 * 2 + i % 2; };
+      RECURRA_UNROLL
+      for (int i = 0; i < 2 * at_once; ++i)
+        scales[i] = place_as<const float>(inputs + least(sequence_of(i), kSequences - 1) * kPitch + packets * 16);
       float sums[at_once][2][4] = {};
       float others[at_once][2][4] = {};
       RECURRA_UNROLL
@@ -144,25 +158,21 @@ struct TensorJobs {
         const Words4 a[4] = {fragments(step), fragments(step + 1), fragments(step + 2), fragments(step + 3)};
         RECURRA_UNROLL
         for (int n = 0; n < at_once; ++n) {
-          const int sequence = least(first + 8 * n + lane / 4, kSequences - 1);
-          const auto b = place_as<const Words4>(inputs + sequence * kPitch + (step + lane % 4) * 16);
+          const auto b = place_as<const Words4>(rows[n] + step * 16);
           RECURRA_UNROLL
           for (int m = 0; m < 2; ++m) add_products(sums[n][m], others[n][m], a[m], a[2 + m], b);
         }
       }
-      const Numbers<float> scales = numbers_in<float>(fragments(packets));
+      const Numbers<float> row_scales = numbers_in<float>(fragments(packets));
       RECURRA_UNROLL
       for (int i = 0; i < 2 * at_once; ++i) {
-        const int sequence = first + i / 2 * 8 + lane % 4 * 2 + i % 2;
-        if (sequence >= kSequences) continue;
-        const float scale = place_as<const float>(inputs + sequence * kPitch + packets * 16);
         Numbers<float> four;
         RECURRA_UNROLL
         for (int row = 0; row < 4; ++row) {
           const int at = row % 2 * 2 + i % 2;
-          four.of[row] = (sums[i / 2][row / 2][at] + others[i / 2][row / 2][at]) * scale * scales.of[row];
+          four.of[row] = (sums[i / 2][row / 2][at] + others[i / 2][row / 2][at]) * scales[i] * row_scales.of[row];
         }
-        place_as<Numbers<float>>(partials + sequence * StageTiling::partial_pitch(kFormat) + lane / 4 * 16) = four;
+        if (sequence_of(i) < kSequences) take(sequence_of(i), lane / 4, four);
       }
     }
   }

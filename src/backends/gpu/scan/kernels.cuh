@@ -54,14 +54,14 @@ struct Resident {
     Segments<Plan> segments;
     segments.load(arguments.weights);
     Plan::sync_team();
-    const int row = thread_index() / Seat::threads;
+    const int row = own_thread<threads>() / Seat::threads;
     const bool owns = T.blocks * T.owned == T.sequences || rank * T.owned < T.sequences;
     unsigned steps_done = 0;
     RECURRA_NO_UNROLL
     for (long long tile = block_index() / T.blocks; tile * T.sequences < arguments.batch;
          tile += block_count() / T.blocks) {
       const int own = rank * T.owned + row;
-      Seat at(arguments, threads, tile * T.sequences + own, thread_index() % Seat::threads, own < T.sequences);
+      Seat at(arguments, threads, tile * T.sequences + own, own_thread<Seat::threads>(), own < T.sequences);
       at.results = at.operands = at.board = &place_as<V>(shared_memory() + row * T.row_bytes);
       at.totals = &place_as<V>(shared_memory() + T.totals_at);
       Cell cell;

@@ -5,9 +5,20 @@
 #include "backends/gpu/support/sources.hpp"
 
 namespace recurra::gpu::scan {
+namespace {
+
+Tensor tensor_at(void* data, Index outer, Index inner, Stored stored) {
+  constexpr std::array sizes = {4, 2, 2, 8, 1};
+  const int size = sizes.at(static_cast<int>(stored));
+  return {data, narrow<int>(outer * size, "the count of bytes between a tensor's steps"),
+          narrow<int>(inner * size, "the count of bytes between a tensor's sequences")};
+}
+
+}  // namespace
 
 Runner::Runner(Runtime& runtime, const cell::Program& program, const ScanProblem& problem)
     : runtime_(runtime), problem_(problem) {
+  for (const cell::Value leaf : program.leaves()) is_matrix_.push_back(program[leaf].op == cell::Op::matrix);
   for (const cell::Value output : program.outputs()) widths_.push_back(program[output].width);
   for (const auto [state, next] : program.updates()) widths_.push_back(program[state].width);
 }
@@ -23,9 +34,12 @@ void Runner::run(const ScanCall& call) const {
   arguments.batch = static_cast<int>(problem_.batch);
   arguments.reverse = call.reverse ? 1 : 0;
   Tensor* tensor = arguments.tensors;
-  for (const auto& [data, outer, inner] : call.operands) *tensor++ = {const_cast<void*>(data), outer, inner};
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const auto& [data, outer, inner] = call.operands[i];
+    *tensor++ = is_matrix_[i] ? Tensor{} : tensor_at(const_cast<void*>(data), outer, inner, problem_.leaves[i]);
+  }
   for (std::size_t i = 0; i < widths_.size(); ++i)
-    *tensor++ = {call.results[i], problem_.batch * widths_[i], widths_[i]};
+    *tensor++ = tensor_at(call.results[i], problem_.batch * widths_[i], widths_[i], problem_.results[i]);
 
   struct Caller {
     const Runtime& runtime;

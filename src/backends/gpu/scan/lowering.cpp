@@ -295,6 +295,14 @@ class Lowerer {
 
 }  // namespace
 
+Span span_of(const Map& map) {
+  const auto is_set = [](int position) { return position >= 0; };
+  const Index first = std::ranges::find_if(map, is_set) - map.begin();
+  Span span = {first, first + std::ranges::count_if(map, is_set), true};
+  for (Index column = first; column < span.end; ++column) span.is_run &= map[column] == map[first] + column - first;
+  return span;
+}
+
 int Lowered::widest() const {
   int width = 1;
   for (const Effect& effect : effects) width = std::max(width, width_of(effect));

@@ -14,6 +14,13 @@ namespace recurra::gpu::scan {
 // For each column of a node or an effect, a position in memory, or -1 for none.
 using Map = std::vector<int>;
 
+// If its positions count up from one column to the next, and have no gap, a map needs no table.
+struct Span {
+  Index first, end;  // the latter counts the columns that have a position, from the first on
+  bool is_run;
+};
+Span span_of(const Map& map);
+
 struct Phase {
   int segment = 0;
   int meetings = 0;  // so far in the segment

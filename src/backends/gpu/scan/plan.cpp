@@ -46,7 +46,7 @@ int input_bytes(const TeamTiling& team, const StageTiling& stage) {
   return stage.slots * team.sequences * stage.input_pitch(team.format);
 }
 int partial_bytes(const TeamTiling& team, const Division& division) {
-  return division.most_jobs() * team.sequences * StageTiling::partial_pitch(team.format);
+  return (division.tiling().direct ? 0 : division.most_jobs()) * team.sequences * StageTiling::partial_pitch(team.format);
 }
 int addends_in_row(const TeamTiling& team, const StageTiling& stage) {
   return team.reach == Reach::grid ? 1 : stage.addends;
@@ -82,7 +82,7 @@ double stage_cycles(const DeviceProperties& device, const TeamTiling& team, cons
   const double row_bytes = real_bytes(team.format) * kJobRows;
   const int copies = team.reach == Reach::cluster ? stage.readers : 1;
   const double encoding = 150.0 * ceil_div(team.owned * stage.chunks * stage.value_packets(team.format), team.threads);
-  const double adding = (50.0 + 10 * stage.longest) *
+  const double adding = stage.direct ? -kMeeting : (50.0 + 10 * stage.longest) *
                         ceil_div(stage.strands * team.sequences * StageTiling::sum_packets(team.format), team.threads);
   const double sums = 1.0 * team.owned * stage.addends * stage.rows * real_bytes(team.format);
   return 2 * kMeeting + encoding + adding + multiply_cycles(device, team, division) +
@@ -148,7 +148,7 @@ class Search {
       for (int chunk = 32; chunk <= 32 * packet_values(format) && (chunk == 32 || chunk < 2 * depth); chunk *= 2) {
         for (const int addends : kAddendCounts) {
           if (addends <= std::min(blocks, ceil_div(depth, chunk)))
-            all.back().emplace_back(stage, chunk, addends, blocks, threads / 32);
+            all.back().emplace_back(stage, format, chunk, addends, blocks, threads / 32);
         }
       }
     }
@@ -178,7 +178,7 @@ class Search {
   bool try_plan(const TeamTiling& team, const std::vector<const Division*>& divisions, int at_once, Keeping keeping) {
     const Schedule::Load load = schedule_.load(setting_.lowered, team.threads / team.owned);
     const bool in_registers = keeping == Keeping::registers;
-    const Index cell_registers = in_registers ? load.kept * setting_.real_bytes() / 4 : 0;
+    const Index cell_registers = in_registers ? load.registers * setting_.real_bytes() / 4 : 0;
     const Index free = thread_registers(team.threads) - kWorkingRegisters - spare_ - cell_registers;
     if (in_registers && (free < 0 || load.operations > kMostUnrolled)) return false;
 
@@ -229,7 +229,7 @@ class Search {
       stage.operands_at = take(lowered.stages[i].operand_width);
       stage.results_at = take(Index{addends_in_row(team, stage)} * stage.rows);
       stage.common_at = team.common_entries;
-      team.common_entries += stage.chunks * (2 + (team.reach == Reach::grid ? 0 : stage.readers));
+      team.common_entries += stage.chunks * (2 + (team.reach == Reach::cluster ? stage.readers : 0));
     }
     size *= setting_.real_bytes();
     team.row_bytes = static_cast<int>(size);
@@ -275,7 +275,7 @@ double stepwise_cycles(const Setting& setting) {
   const Schedule::Load load = Schedule(setting.lowered, Keeping::registers).load(setting.lowered, 1);
   double cycles =
       weights * batch / (rate * device.multiprocessors) +
-      (weights / 2 + 2 * batch * static_cast<double>(load.kept)) * setting.real_bytes() / device.memory_rate;
+      (weights / 2 + 2 * batch * static_cast<double>(load.registers)) * setting.real_bytes() / device.memory_rate;
   for (const ProductStage& stage : setting.lowered.stages)
     cycles += kLaunch * (1 + std::min<double>(2, static_cast<double>(stage.products.size())));
   return std::max(cycles, kLaunch);

@@ -11,7 +11,6 @@ class Products {
   using Job = Jobs<T.format>;
   using V = typename Job::V;
   static constexpr int kFragments = fragments_of(T.format, S.chunk);
-  static constexpr int kPartialBytes = T.sequences * S.partial_pitch(T.format);
 
  public:
   // The table is there already.
@@ -32,28 +31,39 @@ class Products {
     }
   }
 
-  // From the operands in the owners' rows to the results there.
+  // From the operands in the owners' rows to the results there. The table is read before each wait, and not after.
   RECURRA_INLINE void run(const Exchange& exchange) const {
-    if (Exchange::owned() > 0) {
-      sync_block();
-      send_operands(exchange);
-    }
-    exchange.receive_inputs();
+    if (Exchange::owned() > 0) send_operands(exchange);
+    int slots[S.jobs], targets[S.jobs];
     RECURRA_UNROLL
     for (int job = 0; job < S.jobs; ++job) {
-      if (Exchange::entry(S.jobs_at() + 2 * number_of(job)) < 0) continue;
+      slots[job] = Exchange::entry(S.jobs_at() + 2 * number_of(job) + 1);
+      targets[job] = S.direct && slots[job] >= 0 ? Exchange::entry(S.strands_at(T.warps()) + 3 * number_of(job) + 2) : 0;
+    }
+    exchange.receive_inputs(slots[0] >= 0);
+    RECURRA_UNROLL
+    for (int job = 0; job < S.jobs; ++job) {
+      if (slots[job] < 0) continue;
       Job::template run<S.chunk, T.sequences, Exchange::kPitch>(
           [&](int i) { return is_held(i) ? held_[job][held_before(i)] : shared(job, i); },
-          Exchange::input(Exchange::entry(S.jobs_at() + 2 * number_of(job) + 1), 0, 0),
-          shared_memory() + S.partials_at + number_of(job) * kPartialBytes);
+          Exchange::input(slots[job], 0, 0), [&]<class Sums>(int sequence, int index, const Sums& sums) {
+            if constexpr (S.direct) {
+              exchange.send_sums(sequence, targets[job] + index, packet_of(sums.of));
+            } else {
+              (&place_as<Sums>(partials(number_of(job), sequence)))[index] = sums;
+            }
+          });
     }
-    sync_block();
-    send_sums(exchange);
+    if constexpr (!S.direct) send_sums(exchange);
     exchange.receive_sums();
   }
 
  private:
-  RECURRA_INLINE static int number_of(int job) { return job * T.warps() + thread_index() / 32; }
+  RECURRA_INLINE static int thread() { return own_thread<T.threads>(); }
+  RECURRA_INLINE static int number_of(int job) { return job * T.warps() + thread() / 32; }
+  RECURRA_INLINE static Byte* partials(int job, int sequence) {
+    return shared_memory() + S.partials_at + (job * T.sequences + sequence) * S.partial_pitch(T.format);
+  }
 
   // Those in registers are spread among the others, so that shared memory and the arithmetic work at once.
   RECURRA_INLINE static constexpr int held_before(int fragment) { return ceil_div(fragment * S.held, kFragments); }
@@ -69,43 +79,45 @@ class Products {
   RECURRA_INLINE static void send_operands(const Exchange& exchange) {
     constexpr int packets = S.value_packets(T.format);
     constexpr int items = T.owned * S.chunks * packets;
-    const int owned = Exchange::owned();
+    constexpr int turns = ceil_div(items * Exchange::kSenders, T.threads);
+    const auto item_of = [](int turn) { return (turn * T.threads + thread()) % items; };
+    const auto sender_of = [](int turn) { return (turn * T.threads + thread()) / items; };
+    typename Exchange::Readers readers = exchange.readers(sender_of(0), item_of(0) / packets % S.chunks);
+    sync_block();
     RECURRA_UNROLL
-    for (int first = 0; first < items * Exchange::kSenders; first += T.threads) {
-      if (first + thread_index() / 32 * 32 >= items * Exchange::kSenders) break;
-      const int item = (first + thread_index()) % items;
-      const int sender = (first + thread_index()) / items;
-      const int row = item / (S.chunks * packets);
-      const int chunk = item / packets % S.chunks;
-      const int packet = item % packets;
+    for (int turn = 0; turn < turns; ++turn) {
+      if (turn * T.threads + thread() / 32 * 32 >= items * Exchange::kSenders) break;
+      const int row = item_of(turn) / (S.chunks * packets);
+      const int chunk = item_of(turn) / packets % S.chunks;
+      const int packet = item_of(turn) % packets;
+      if (turn > 0) readers = exchange.readers(sender_of(turn), chunk);
       V values[Job::kValues];
       read_operand(row, chunk, packet, values);
-      const auto send = [&](int number, const Words4& value) {
-        if (row < owned && sender < Exchange::kSenders)
-          exchange.send_input(sender, chunk, Exchange::rank() * T.owned + row, number, value);
-      };
+      const bool sends = (T.owned == 1 || row < Exchange::owned()) && sender_of(turn) < Exchange::kSenders;
+      const int sequence = Exchange::rank() * T.owned + row;
       if constexpr (is_scaled(T.format)) {
         const Scale scale = scale_of<packets>(values);
         RECURRA_UNROLL
         for (V& value : values) value *= scale.up();
-        send(packet, Job::encoded(values));
-        if (packet == 0) send(packets, {bits_of(scale.down_for_inputs()), 0, 0, 0});
-      } else {
-        send(packet, packet_of(values));
+        if (sends) exchange.send_input(readers, sequence, packet, Job::encoded(values));
+        if (sends && packet == 0) exchange.send_input(readers, sequence, packets, {bits_of(scale.down_for_inputs()), 0, 0, 0});
+      } else if (sends) {
+        exchange.send_input(readers, sequence, packet, packet_of(values));
       }
     }
   }
 
   RECURRA_INLINE static void read_operand(int row, int chunk, int packet, V (&values)[Job::kValues]) {
     constexpr int at_once = 16 / sizeof(V);
-    const int left = Exchange::entry(S.common_at + 2 * chunk + 1) - packet * Job::kValues;
-    const int position = Exchange::entry(S.common_at + 2 * chunk) + (left > 0 ? packet * Job::kValues : 0);
-    const Byte* from = shared_memory() + row * T.row_bytes + (S.operands_at + position) * sizeof(V);
+    const int first = packet * Job::kValues;
+    const int left = S.regular ? Job::kValues : Exchange::entry(S.common_at + 2 * chunk + 1) - first;
+    const int start = S.regular || S.chunks == 1 ? chunk * S.chunk : Exchange::entry(S.common_at + 2 * chunk);
+    const Byte* from = shared_memory() + row * T.row_bytes + (S.operands_at + start + (left > 0 ? first : 0)) * sizeof(V);
     RECURRA_UNROLL
-    for (int first = 0; first < Job::kValues; first += at_once) {
-      const auto some = place_as<const Numbers<V>>(from + first * sizeof(V));
+    for (int some = 0; some < Job::kValues; some += at_once) {
+      const auto numbers = place_as<const Numbers<V>>(from + some * sizeof(V));
       RECURRA_UNROLL
-      for (int i = 0; i < at_once; ++i) values[first + i] = first + i < left ? some.of[i] : 0;
+      for (int i = 0; i < at_once; ++i) values[some + i] = some + i < left ? numbers.of[i] : 0;
     }
   }
 
@@ -122,25 +134,37 @@ class Products {
 
   RECURRA_INLINE static void send_sums(const Exchange& exchange) {
     constexpr int packets = S.sum_packets(T.format);
-    const int items = Exchange::strands() * T.sequences * packets;
+    constexpr int turns = ceil_div(S.strands * T.sequences * packets, T.threads);
+    constexpr int at_once = least(turns, 2);
     RECURRA_UNROLL
-    for (int first = 0; first < S.strands * T.sequences * packets; first += T.threads) {
-      const int item = first + thread_index();
-      if (item >= items) break;
-
-      const int strand = item / (T.sequences * packets);
-      const int sequence = item / packets % T.sequences;
-      const int entry = S.strands_at(T.warps()) + 3 * strand;
-      const Byte* partials =
-          shared_memory() + S.partials_at + sequence * S.partial_pitch(T.format) + item % packets * 16;
-      const int first_job = Exchange::entry(entry);
-      const int end = Exchange::entry(entry + 1);
-      Numbers<V> total = {};
+    for (int first = 0; first < turns; first += at_once) {
+      const auto item_of = [&](int turn) { return (first + turn) * T.threads + thread(); };
+      int strands[at_once][3];
+      bool exists[at_once];
       RECURRA_UNROLL
-      for (int i = 0; i < S.longest; ++i) {
-        if (first_job + i < end) total += place_as<const Numbers<V>>(partials + (first_job + i) * kPartialBytes);
+      for (int turn = 0; turn < at_once; ++turn) {
+        const int strand = item_of(turn) / (T.sequences * packets);
+        exists[turn] = strand < Exchange::strands();
+        RECURRA_UNROLL
+        for (int i = 0; i < 3; ++i)
+          strands[turn][i] = Exchange::entry(S.strands_at(T.warps()) + 3 * least(strand, S.strands - 1) + i);
       }
-      exchange.send_sums(sequence, Exchange::entry(entry + 2) + item % packets, packet_of(total.of));
+      if (first == 0) sync_block();
+      RECURRA_UNROLL
+      for (int turn = 0; turn < at_once; ++turn) {
+        if (!exists[turn]) break;
+        const int sequence = item_of(turn) / packets % T.sequences;
+        const int packet = item_of(turn) % packets;
+        Numbers<V> parts[S.longest] = {};
+        RECURRA_UNROLL
+        for (int i = 0; i < S.longest; ++i) {
+          if (strands[turn][0] + i < strands[turn][1])
+            parts[i] = (&place_as<const Numbers<V>>(partials(strands[turn][0] + i, sequence)))[packet];
+        }
+        RECURRA_UNROLL
+        for (int i = 1; i < S.longest; ++i) parts[0] += parts[i];
+        exchange.send_sums(sequence, strands[turn][2] + packet, packet_of(parts[0].of));
+      }
     }
   }
 

@@ -15,7 +15,7 @@ std::string_view name_of(Reach reach) { return kStrategyNames.at(static_cast<int
 std::string format_text(Format format) { return text("scan::Format::", kFormatNames.at(static_cast<int>(format))); }
 
 std::string tiling_text(const StageTiling& s) {
-  return braced({s.chunk, s.chunks, s.jobs, s.held, s.slots, s.strands, s.addends, s.readers, s.rows, s.longest,
+  return braced({s.chunk, s.chunks, s.jobs, s.held, s.slots, s.strands, s.addends, s.readers, s.rows, s.longest, s.regular, s.direct,
                  s.operands_at, s.results_at, s.inputs_at, s.partials_at, s.weights_at, s.common_at, s.own_at,
                  s.ring_at, s.records_at});
 }
@@ -24,16 +24,16 @@ std::string plan_text(const TeamPlan& plan, const DeviceProperties& device) {
   const TeamTiling& t = plan.team;
   std::vector<int> table;
   for (const Division& division : plan.divisions)
-    std::ranges::copy(division.common_entries(t.reach != Reach::grid), std::back_inserter(table));
+    std::ranges::copy(division.common_entries(t.reach == Reach::cluster), std::back_inserter(table));
   for (int block = 0; block < t.blocks; ++block) {
     for (const Division& division : plan.divisions)
-      std::ranges::copy(division.own_entries(block, t.format), std::back_inserter(table));
+      std::ranges::copy(division.own_entries(block), std::back_inserter(table));
   }
   table.push_back(0);  // an array may not be empty, so the next has one to spare too
   std::string stages;
   for (const StageTiling& stage : plan.stages) stages += tiling_text(stage) + ", ";
   const std::array<std::string, 3> exchanges = {"WithinBlock<team, S>", "WithinCluster<team, S, Mbarrier>",
-                                                text("WithinGrid<team, S, ", device.posts_packets, ">")};
+                                                text("WithinGrid<team, S, ", device.posts_packets, ", ", std::getenv("GATE") != nullptr, ">")};
   const std::array numbers = {t.threads,  t.blocks,      t.sequences,      t.owned,       t.row_bytes,   t.totals_at,
                               t.table_at, t.arrivals_at, t.common_entries, t.own_entries, t.ring_packets};
   return text(
@@ -131,7 +131,7 @@ class Apart final : public Runner {
     const int width = setting.lowered.widest();
     // Little but the wait for its inputs holds up a small cell.
     const Schedule::Load load = schedule.load(setting.lowered, width);
-    const int ahead = load.kept > 32 || load.operations > 400 ? 1 : (load.operations > 100 ? 4 : 8);
+    const int ahead = load.registers > 32 || load.operations > 400 ? 1 : (load.operations > 100 ? 4 : 8);
     shape_ = {.blocks = narrow<unsigned>(divide_up(problem_.batch * width, kThreads), "a cell's count of blocks"),
               .threads = kThreads};
     kernel_ = &load_kernel(

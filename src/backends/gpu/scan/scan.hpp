@@ -53,7 +53,7 @@ class Scan {
 };
 
 // Of leaves and results together.
-constexpr Index kMostScanTensors = 160;
+constexpr Index kMostScanTensors = 240;
 
 // May compile. The batch is not empty.
 std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& asked);

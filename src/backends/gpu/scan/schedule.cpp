@@ -1,6 +1,7 @@
 #include "backends/gpu/scan/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace recurra::gpu::scan {
 namespace {
@@ -34,6 +35,9 @@ Schedule::Schedule(const Lowered& lowered, Keeping keeping)
     for (const int operand : node.operands) lives[operand].used.insert(life.made);
   }
   place_effects(lowered);
+  for (const Map& map : lowered.maps) {
+    if (!span_of(map).is_run) tables_.push_back(static_cast<int>(map.size()));
+  }
   for (Life& life : lives) life.kept |= !life.fresh && !life.used.empty() && *life.used.rbegin() != life.made;
 }
 
@@ -52,12 +56,22 @@ void Schedule::place_effects(const Lowered& lowered) {
 
 Schedule::Load Schedule::load(const Lowered& lowered, int threads) const {
   Load load;
+  std::map<Phase, Index> changes;
   for (std::size_t i = 0; i < lives.size(); ++i) {
     const Node& node = lowered.nodes[i];
+    const Life& life = lives[i];
     const Index turns = divide_up(node.width, threads);
-    if (lives[i].kept || lives[i].fetched) load.kept += turns;
-    if (!lives[i].used.empty() && lives[i].made != kBeforeSteps) load.operations += turns * operations_of(node);
+    if (life.kept) load.kept += turns;
+    if (life.fetched || (life.kept && (life.fresh || life.made == kBeforeSteps))) {
+      changes[kBeforeSteps] += turns;
+    } else if (life.kept) {
+      changes[life.made] += turns;
+      changes[*life.used.rbegin()] -= turns;
+    }
+    if (!life.used.empty() && life.made != kBeforeSteps) load.operations += turns * operations_of(node);
   }
+  for (const int width : tables_) changes[kBeforeSteps] += divide_up(width, threads);
+  for (Index held = 0; const auto& [phase, change] : changes) load.registers = std::max(load.registers, held += change);
   for (const Effect& effect : lowered.effects) load.operations += 3 * divide_up(lowered.width_of(effect), threads);
   return load;
 }

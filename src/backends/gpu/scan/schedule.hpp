@@ -32,7 +32,9 @@ struct Schedule {
 
   // For each of `threads` that share a sequence, counted in numbers and in simple operations.
   struct Load {
-    Index kept = 0, operations = 0;
+    Index kept = 0;       // at any time
+    Index registers = 0;  // the most at one time, with inputs and tables
+    Index operations = 0;
   };
   [[nodiscard]] Load load(const Lowered& lowered, int threads) const;
 
@@ -43,6 +45,8 @@ struct Schedule {
 
  private:
   void place_effects(const Lowered& lowered);
+
+  std::vector<int> tables_;  // their widths
 };
 
 }  // namespace recurra::gpu::scan

@@ -7,14 +7,31 @@
 namespace recurra::gpu {
 
 struct Truth {
-  unsigned char byte;
+  unsigned char bits;
 };
-RECURRA_INLINE float widen(Truth value) { return value.byte != 0 ? 1 : 0; }
-RECURRA_INLINE void round_into(Truth& out, float value) { out.byte = value != 0 ? 1 : 0; }
+RECURRA_INLINE float widen(Truth value) { return value.bits != 0 ? 1 : 0; }
+RECURRA_INLINE void round_into(Truth& out, float value) { out.bits = value != 0 ? 1 : 0; }
 
 }  // namespace recurra::gpu
 
 namespace recurra::gpu::scan {
+
+// A number as it comes from memory and goes there. One that is on its way is not touched, since that would be to wait.
+template <class T>
+struct Raw {
+  using Memory = Either<sizeof(T) == 1, unsigned char, Either<sizeof(T) == 2, unsigned short, T>>;
+  Either<sizeof(T) <= 2, unsigned, T> bits = 0;
+
+  [[nodiscard]] RECURRA_INLINE Wide<T> value() const { return widen(T{static_cast<Memory>(bits)}); }
+
+  RECURRA_INLINE static Raw of(Wide<T> value) {
+    if constexpr (sizeof(T) <= 2) {
+      return {rounded<T>(value).bits};
+    } else {
+      return {value};
+    }
+  }
+};
 
 struct Sum {
   RECURRA_INLINE static float nothing() { return 0; }
@@ -85,20 +102,24 @@ struct Seat {
     alive = time < length;
   }
 
+  // An index is the sum of a part that the thread has, and a constant. What is not wanted stays as it was.
   template <class T>
-  [[nodiscard]] RECURRA_INLINE T read(int leaf, int when, int row, int index, bool wanted) const {
-    const Tensor& tensor = arguments.tensors[leaf];
-    const T* numbers = static_cast<const T*>(tensor.data) + (when * tensor.outer + row * tensor.inner);
-    T value = {};
-    if (wanted && exists && when >= 0 && tensor.data != nullptr) value = numbers[index];
-    return value;
+  RECURRA_INLINE void fetch(Raw<T>& raw, int leaf, int when, int row, int index, int offset, bool wanted) const {
+    const bool present = exists & (when >= 0) & (arguments.tensors[leaf].data != nullptr);
+    load_if(wanted & present, raw.bits, address<T>(leaf, when, row, index) + offset);
   }
 
   template <class T>
-  RECURRA_INLINE void write(int result, int when, int index, bool wanted, V value) const {
-    const Tensor& tensor = arguments.tensors[result];
-    T* numbers = static_cast<T*>(tensor.data) + (when * tensor.outer + sequence * tensor.inner);
-    if (wanted && exists && tensor.data != nullptr) numbers[index] = rounded<T>(value);
+  [[nodiscard]] RECURRA_INLINE V read(int leaf, int when, int row, int index, int offset, bool wanted) const {
+    Raw<T> raw;
+    fetch(raw, leaf, when, row, index, offset, wanted);
+    return raw.value();
+  }
+
+  template <class T>
+  RECURRA_INLINE void write(int result, int when, int index, int offset, bool wanted, V value) const {
+    const bool present = exists & (arguments.tensors[result].data != nullptr);
+    store_if(wanted & present, address<T>(result, when, sequence, index) + offset, Raw<T>::of(value).bits);
   }
 
   [[nodiscard]] RECURRA_INLINE V& kept(int number) const {
@@ -142,6 +163,13 @@ struct Seat {
   }
 
  private:
+  template <class T>
+  [[nodiscard]] RECURRA_INLINE typename Raw<T>::Memory* address(int number, int when, int row, int index) const {
+    const Tensor& tensor = arguments.tensors[number];
+    auto* first = advanced(advanced(static_cast<typename Raw<T>::Memory*>(tensor.data), when, tensor.outer), row, tensor.inner);
+    return advanced(first, index, sizeof(T));
+  }
+
   [[nodiscard]] RECURRA_INLINE V* parts_of(int number) const {
     return totals + block_threads + number * (block_threads / 32);
   }

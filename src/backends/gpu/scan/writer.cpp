@@ -30,15 +30,17 @@ class Writer {
     return text(tables_, "struct Cell {\nusing V = ", device_type(real_of(problem_)), ";\nusing Seat = scan::Seat<V, ",
                 device_type(seating_.operand), ", ", seating_.threads, ", ", seating_.shuffles, ", ",
                 problem_.leaves.size() + problem_.results.size(), ">;\nstatic constexpr int kAhead = ", seating_.ahead,
-                ", kStages = ", lowered_.stages.size(), ";\n", members, "RECURRA_INLINE void begin(const Seat& at) {\n",
-                begin, "}\nRECURRA_INLINE void fetch(const Seat& at, int turn) {\n", fetch,
+                ", kStages = ", lowered_.stages.size(), ";\n", members, entries_, "RECURRA_INLINE void begin(const Seat& at) {\n", lookups_, begin, "}\nRECURRA_INLINE void fetch(const Seat& at, int turn) {\n", fetch,
                 "}\ntemplate <int kSegment>\nRECURRA_INLINE void run(const Seat& at, int turn) {\n", segments,
                 "}\nRECURRA_INLINE void end(const Seat& at) {\n", end, "}\n};\n");
   }
 
  private:
   struct Access {
-    std::string index, wanted;
+    std::string own, offset, wanted;
+
+    [[nodiscard]] std::string index() const { return text(own, " + ", offset); }
+    [[nodiscard]] std::string listed() const { return text(own, ", ", offset, ", ", wanted); }
   };
 
   [[nodiscard]] bool in_registers() const { return schedule_.keeping == Keeping::registers; }
@@ -50,7 +52,7 @@ class Writer {
     for (int number = 0, taken = 0; number < std::ssize(lowered_.nodes); ++number) {
       const Node& node = lowered_.nodes[number];
       if (schedule_.lives[number].fetched)
-        members += text(leaf_type(node), " x", number, "[kAhead][", turns(node.width), "];\n");
+        members += text("Raw<", leaf_type(node), "> x", number, "[kAhead][", turns(node.width), "];\n");
       if (!schedule_.lives[number].kept) continue;
       if (in_registers()) members += text("V k", number, "[", turns(node.width), "];\n");
       kept_at_[number] = std::exchange(taken, taken + turns(node.width));
@@ -76,39 +78,46 @@ class Writer {
     return text("table", number, "()");
   }
 
-  // For the column c.
-  Access access(int number) {
-    const Map& map = lowered_.maps[number];
-    const auto is_set = [](int position) { return position >= 0; };
-    const auto first = std::ranges::find_if(map, is_set) - map.begin();
-    const auto end = first + std::ranges::count_if(map, is_set);
-    const bool whole = end - first == round_up(std::ssize(map), seating_.threads);
-    for (auto column = first; column < end; ++column) {
-      if (map[column] == map[first] + column - first) continue;
-      const std::string entry = table(number) + "[c]";
-      return {entry, whole ? "true" : entry + " >= 0"};
+  // A thread's entry for its column c.
+  std::string entry(int map) {
+    const std::string lookup = table(map) + "[c]";
+    if (!in_registers()) return lookup;
+    const int width = static_cast<int>(lowered_.maps[map].size());
+    if (held_.insert(map).second) {
+      entries_ += text("int e", map, "[", turns(width), "];\n");
+      lookups_ += loop(width, text("e", map, "[j] = ", lookup, ";\n"));
     }
-    return {text("c + ", map[first] - first), whole ? "true" : text("c >= ", first, " && c < ", end)};
-  }
-  Access access(const Node& node) {
-    return node.width == 1 ? Access{text(lowered_.maps[node.maps[0]][0]), "true"} : access(node.maps[0]);
+    return text("e", map, "[j]");
   }
 
+  Access access(int number) {
+    const Map& map = lowered_.maps[number];
+    const auto [first, end, is_run] = span_of(map);
+    const bool whole = end - first == round_up(std::ssize(map), seating_.threads);
+    if (!is_run) return {entry(number), "0", whole ? "true" : entry(number) + " >= 0"};
+    return {"at.column", text("j * ", seating_.threads, " + ", map[first] - first),
+            whole ? "true" : text("(c >= ", first, " && c < ", end, ")")};
+  }
+  Access access(const Node& node) {
+    return node.width == 1 ? Access{"0", text(lowered_.maps[node.maps[0]][0]), "true"} : access(node.maps[0]);
+  }
+
+  std::string place(const Node& node, std::string_view time) {
+    return text(node.source, ", ", time, ", ", node.op == Op::parameter ? "0" : "at.sequence", ", ", access(node).listed());
+  }
   std::string loaded(const Node& node, std::string_view time) {
-    const auto [index, wanted] = access(node);
-    return text("at.read<", leaf_type(node), ">(", node.source, ", ", time, ", ",
-                node.op == Op::parameter ? "0" : "at.sequence", ", ", index, ", ", wanted, ")");
+    return text("at.read<", leaf_type(node), ">(", place(node, time), ")");
   }
   [[nodiscard]] std::string fetched(int node) const {
     return text("x", node, "[turn][", lowered_.nodes[node].width == 1 ? "0" : "j", "]");
   }
   std::string fetch(int node) {
     if (!schedule_.lives[node].fetched) return {};
-    return text(fetched(node), " = ", loaded(lowered_.nodes[node], "at.ahead"), ";\n");
+    return text("at.fetch(", fetched(node), ", ", place(lowered_.nodes[node], "at.ahead"), ");\n");
   }
   std::string first_state(int node) {
     if (lowered_.nodes[node].kind != Node::state) return {};
-    return text(kept(node), " = widen(", loaded(lowered_.nodes[node], "0"), ");\n");
+    return text(kept(node), " = ", loaded(lowered_.nodes[node], "0"), ";\n");
   }
 
   std::string expression(int number, Phase phase) {
@@ -120,19 +129,16 @@ class Writer {
       case Node::constant:
         return text("static_cast<V>(double_of(", std::bit_cast<std::uint64_t>(node.number), "ULL))");
       case Node::load:
-        if (schedule_.lives[number].fetched) return text("widen(", fetched(number), ")");
-        return text("widen(", loaded(node, node.invariant ? "0" : "at.time"), ")");
+        if (schedule_.lives[number].fetched) return fetched(number) + ".value()";
+        return loaded(node, node.invariant ? "0" : "at.time");
       case Node::state:
         return kept(number);
-      case Node::board: {
-        const auto [index, wanted] = access(node);
-        return text(wanted, " ? at.board[", index, "] : 0");
-      }
+      case Node::board:
+        return text("at.board[", access(node).wanted, " ? ", access(node).index(), " : 0]");
       case Node::product: {
-        const auto [index, wanted] = access(node);
-        const StagePlace& place = seating_.stages[node.source];
-        return text(wanted, " ? at.result<", place.addends, ", ", lowered_.stages[node.source].result_width, ">(",
-                    place.results_at, " + ", index, ") : 0");
+        const StagePlace& stage = seating_.stages[node.source];
+        return text("at.result<", stage.addends, ", ", lowered_.stages[node.source].result_width, ">(", stage.results_at,
+                    " + (", access(node).wanted, " ? ", access(node).index(), " : 0))");
       }
       case Node::collect: {
         const char* column = node.width == 1 ? "[0]" : "[c]";
@@ -155,14 +161,12 @@ class Writer {
     const Schedule::Life& life = schedule_.lives[node];
     std::string lines = text("const V v", node, " = ", expression(node, phase), ";\n");
     if (life.kept && !life.fresh) lines += text(kept(node), " = v", node, ";\n");
-    if (life.fetched && phase == *life.used.rbegin()) lines += fetch(node);
     return lines;
   }
 
   std::string written(int result, std::string_view time, int map, const std::string& value) {
-    const auto [index, wanted] = access(map);
     return text("at.write<", device_type(problem_.results[result]), ">(", problem_.leaves.size() + result, ", ", time,
-                ", ", index, ", ", wanted, ", ", value, ");\n");
+                ", ", access(map).listed(), ", ", value, ");\n");
   }
 
   std::string statement(const Effect& effect, Phase phase) {
@@ -170,8 +174,8 @@ class Writer {
     if (effect.kind == Effect::commit) return text("if (at.alive) ", kept(effect.target), " = ", value, ";\n");
     if (effect.kind == Effect::output)
       return written(effect.target, "at.time", effect.map, "at.alive ? " + value + " : 0");
-    const auto [index, wanted] = access(effect.map);
-    const std::string guard = text("if (", wanted, ") ");
+    const std::string index = access(effect.map).index();
+    const std::string guard = text("if (", access(effect.map).wanted, ") ");
     if (effect.kind == Effect::board) return text(guard, "at.board[", index, "] = ", value, ";\n");
     if (effect.kind == Effect::operand) {
       return text(guard, "round_into(at.operands[", seating_.stages[effect.target].operands_at, " + ", index, "], ",
@@ -223,7 +227,13 @@ class Writer {
       offers += text("at.offer<", reduction(total), ">(", total.source, ", s", effect.target, ");\n");
     }
     for (const auto& [width, body] : loops) lines += loop(width, body);
-    return text("{\n", lines, offers, "}\n");
+    lines += offers;
+    // Only now are the inputs' registers free.
+    for (int node = 0; node < std::ssize(lowered_.nodes); ++node) {
+      const Schedule::Life& life = schedule_.lives[node];
+      if (life.fetched && phase == *life.used.rbegin()) lines += loop(lowered_.nodes[node].width, fetch(node));
+    }
+    return text("{\n", lines, "}\n");
   }
 
   const Lowered& lowered_;
@@ -231,8 +241,8 @@ class Writer {
   const ScanProblem& problem_;
   const Seating& seating_;
   std::map<int, int> kept_at_;
-  std::set<int> written_;
-  std::string tables_;
+  std::set<int> written_, held_;  // maps
+  std::string tables_, entries_, lookups_;
 };
 
 }  // namespace

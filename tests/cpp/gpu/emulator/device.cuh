@@ -119,6 +119,19 @@ void store_global(T* to, const T& value) {
   *to = value;
 }
 
+template <class T>
+T* advanced(T* pointer, int count, int bytes) {
+  return (T*)((const char*)pointer + wide_product(count, bytes));
+}
+template <class Register, class Stored>
+void load_if(bool wanted, Register& value, const Stored* from) {
+  if (wanted) value = *from;
+}
+template <class Register, class Stored>
+void store_if(bool wanted, Stored* to, Register value) {
+  if (wanted) *to = static_cast<Stored>(value);
+}
+
 inline void post(Words4* to, const Words4& value) {
   *to = value;
   emulator::current->note_post();
