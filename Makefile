@@ -5,11 +5,13 @@
 #   make test               the C++ and Python tests; also test-cpp [ARGS=...] and test-python [ARGS=...]
 #   make test-oldest        the adapter's tests on the oldest PyTorch [ARGS=...], and kernels on the oldest NVRTC; needs the network
 #   make test-frameworks    JAX, Flax and Keras, in their oldest and newest versions; needs the network
+#   make test-frameworks-gpu  the same on a GPU, with the versions that are installed
 #   make test-neon          the C++ tests of the CPU back end and the stack, built for aarch64 and run under qemu
 #   make test-hip           compile the kernels for AMD's GPUs, and check our declarations; micromamba installs hipRTC
 #   make test-hip-stand-in  the GPU tests on the HIP back end, with an NVIDIA GPU behind it [STAND_IN=architectures]
 #   make test-install       a wheel, an sdist and a git URL, each installed in a clean environment; needs the network
 #   make build              the Python module, in place, for PYTHONPATH=python
+#   make cells              write src/math/stock_cells.hpp again, from src/cell/stock.cpp
 #   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy, which micromamba installs)
 #   make lint-workflows     actionlint, which micromamba installs if it is missing
 #   make format             mend what style finds, where a tool can
@@ -44,8 +46,8 @@ SHELL := bash
 .ONESHELL:
 .SILENT:
 .NOTPARALLEL:
-.PHONY: build demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
-.PHONY: test-hip test-hip-stand-in test-install test-oldest test-frameworks lint-workflows
+.PHONY: build cells demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
+.PHONY: test-hip test-hip-stand-in test-install test-oldest test-frameworks test-frameworks-gpu lint-workflows
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 # A file's name reaches the shell through the environment, so that neither make nor the shell interprets it.
@@ -82,6 +84,12 @@ build:
 	$(call configure,build,-DRECURRA_PYTHON=ON -DRECURRA_TESTS=OFF)
 	cmake --build build --parallel $(JOBS) --target _core
 	cmake --install build --component python --prefix python >/dev/null
+
+cells:
+	$(call configure,build,)
+	cmake --build build --parallel $(JOBS) --target emit_stock_cells
+	build/src/cell/emit_stock_cells >build/stock_cells.hpp
+	cp build/stock_cells.hpp src/math
 
 demo: build
 	$(find_python)
@@ -139,6 +147,15 @@ test-frameworks: build
 	KERAS_BACKEND=torch "$$python" -m pytest -q tests/frameworks/test_keras.py || status=1
 	wait $$! || status=1
 	cat build/jax-newest/log
+	exit $$status
+
+# With JAX for the GPU, Flax and Keras as $(PYTHON) has them. It needs no network.
+test-frameworks-gpu: build
+	$(find_python)
+	export JAX_PLATFORMS=cuda,cpu
+	status=0
+	"$$python" -m pytest -q -n $(WORKERS) tests/frameworks $(ARGS) || status=1
+	KERAS_BACKEND=torch "$$python" -m pytest -q -n $(WORKERS) tests/frameworks/test_keras.py $(ARGS) || status=1
 	exit $$status
 
 # The baseline differs from NEON only in its number of registers, and runs natively. Debian's qemu fails when a forked

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/tensors.hpp"
+#include "stack/plan_cache.hpp"
 
 namespace recurra {
 
@@ -41,6 +42,12 @@ std::vector<Group> group_weights(const Problem& problem, const Addresses& flat) 
     }
   }
   return groups;
+}
+
+// Of all adapters. It is never destroyed, since XLA's threads may still be running as the process exits.
+inline PlanCache& shared_plans() {
+  static PlanCache& plans = *new PlanCache(1024);
+  return plans;
 }
 
 void bind_cell(nb::module_& module);

@@ -10,6 +10,7 @@
 #include "backends/gpu/scan/scan.hpp"
 #include "bindings.hpp"
 #include "cell/derive.hpp"
+#include "cell/stock.hpp"
 #include "core/memory.hpp"
 
 namespace recurra {
@@ -31,6 +32,65 @@ auto derive(const Program& forward, const std::vector<bool>& seeded, const std::
     gradients.emplace_back(leaf, result, left);
   }
   return std::pair(std::move(derivative.program), gradients);
+}
+
+auto instructions(const Program& program) {
+  std::vector<std::tuple<std::string_view, Index, std::vector<Value>, double, Index>> all;
+  all.reserve(program.size());
+  for (Value value = 0; value < program.size(); ++value) {
+    const cell::Instruction& each = program[value];
+    all.emplace_back(name_of(each.op), each.width, each.operands, each.number, each.extent);
+  }
+  return all;
+}
+
+std::vector<Value> results(const Program& program) {
+  std::vector<Value> all = program.outputs();
+  for (const auto [state, next] : program.updates()) {
+    all.push_back(next);
+  }
+  return all;
+}
+
+Program unit_program(CellKind kind, bool clips) {
+  return cell::unit_programs(kind, {}, 0, 1, clips ? cell::Bounds::of_c : cell::Bounds::nothing).front();
+}
+
+Program layer_program(CellKind kind, const std::vector<std::tuple<Activation::Kind, double, double>>& activations,
+                      bool reset_before, Index hidden, bool biased, bool masked) {
+  CellOptions options = {.reset_before = reset_before};
+  for (const auto& [which, alpha, beta] : activations) {
+    options.activations.push_back({which, alpha, beta});
+  }
+  return cell::layer_program(kind, options, hidden, biased, masked);
+}
+
+void bind_stock(nb::module_& module) {
+  using Kind = Activation::Kind;
+  nb::enum_<Kind>(module, "Activation")
+      .value("sigmoid", Kind::sigmoid)
+      .value("tanh", Kind::tanh)
+      .value("relu", Kind::relu)
+      .value("affine", Kind::affine)
+      .value("leaky_relu", Kind::leaky_relu)
+      .value("hard_sigmoid", Kind::hard_sigmoid)
+      .value("elu", Kind::elu)
+      .value("softsign", Kind::softsign)
+      .value("softplus", Kind::softplus)
+      .value("selu", Kind::selu)
+      .value("silu", Kind::silu)
+      .value("hard_silu", Kind::hard_silu)
+      .value("gelu", Kind::gelu)
+      .value("mish", Kind::mish)
+      .value("relu6", Kind::relu6)
+      .value("exponential", Kind::exponential);
+  nb::class_<CellCounts>(module, "CellCounts")
+      .def_ro("gates", &CellCounts::gates)
+      .def_ro("summed", &CellCounts::summed)
+      .def_ro("saved", &CellCounts::saved);
+  module.def("counts_of", counts_of);
+  module.def("unit_program", unit_program);
+  module.def("layer_program", layer_program);
 }
 
 // For each leaf, whether the results depend on it.
@@ -113,9 +173,13 @@ void bind_cell(nb::module_& module) {
       .def("copy", [](const Program& program) { return program; })
       .def("saved_values", cell::saved_values)
       .def("derive", derive)
+      .def("text", &Program::to_text)
+      .def("instructions", instructions)
+      .def("results", results)
       .def("reads", reads)
       .def("repeated_leaves", repeated_leaves)
       .def("result_widths", result_widths);
+  bind_stock(module);
   nb::class_<cpu::Scan>(module, "Scan")
       .def_static("make", cpu::make_scan)
       .def("instruction_set", &cpu::Scan::instruction_set)

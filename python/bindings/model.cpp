@@ -49,7 +49,7 @@ void construct(Model* model, const Problem& problem, const Addresses& weights, c
   while (codings.size() < groups.size()) {
     codings.push_back({.input = next(), .recurrent = next(), .projection = problem.projection > 0 ? next() : Coding{}});
   }
-  Variant variant = {
+  CellOptions variant = {
       .gate_clip = gate_clip, .peepholes = !peepholes.empty(), .reset_before = reset_before, .coupled = coupled};
   for (const auto& [kind, alpha, beta] : activations) {
     variant.activations.push_back({static_cast<Activation::Kind>(kind), alpha, beta});

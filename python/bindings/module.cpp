@@ -1,6 +1,7 @@
 // recurra._core: plans and batches, with addresses passed as integers. Its types are in recurra/_core.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -198,6 +199,8 @@ void bind_batch(nb::module_& module) {
 void bind_plan(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const Problem&>(), WithoutGil())
+      .def_static(
+          "shared", [](const Problem& problem) { return shared_plans().get(problem); }, WithoutGil())
       .def_prop_ro("forward_bytes", [](const Plan& plan) { return plan.workspace_bytes(Pass::forward); })
       .def_prop_ro("backward_bytes", [](const Plan& plan) { return plan.workspace_bytes(Pass::backward); })
       .def_prop_ro("reserve_bytes", &Plan::reserve_bytes)

@@ -2,6 +2,7 @@
 // tests/frameworks/declarations.cpp compares it with jaxlib's header.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -52,12 +53,52 @@ struct FailureArguments {
   ErrorCode code;
 };
 
+struct DestroyArguments {
+  Header header;
+  Failure* failure;
+};
+
+struct StreamArguments {
+  Header header;
+  void* context;
+  void* stream;
+};
+
+struct DeviceArguments {
+  Header header;
+  void* context;
+  std::int32_t device;
+};
+
+struct AllocateArguments {
+  Header header;
+  void* context;
+  std::size_t bytes, alignment;
+  void* data;
+};
+
+struct FreeArguments {
+  Header header;
+  void* context;
+  std::size_t bytes;
+  void* data;
+};
+
 // Only its start.
 struct Api {
   Header header;
   Version version;
   const void* internal;
   Failure* (*create_failure)(FailureArguments*);
+  const void* get_message;
+  void (*destroy_failure)(DestroyArguments*);
+  const void* register_handler;
+  Failure* (*get_stream)(StreamArguments*);
+  std::array<const void*, 4> of_types_and_states;
+  Failure* (*allocate)(AllocateArguments*);
+  Failure* (*free)(FreeArguments*);
+  std::array<const void*, 6> of_threads_and_runs;
+  Failure* (*get_device)(DeviceArguments*);
 };
 
 struct Buffer {

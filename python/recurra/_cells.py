@@ -2,7 +2,9 @@
 
 from typing import Any
 
-GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+from recurra._stock import COUNTS
+
+GATES = {name: counts.gates for name, counts in COUNTS.items()}
 
 ONNX_NODES = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "RNN"}
 # A node's gates (input, output, forget, cell; update, reset, hidden), by their places in PyTorch's order.

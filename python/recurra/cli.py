@@ -87,11 +87,13 @@ def _bench(arguments: argparse.Namespace, words: list[str]) -> int:
         tuple(names), tuple(shapes), arguments.only_pass, tuple(arguments.groups), arguments.precision
     )
     if arguments.framework:
-        if arguments.quantized or arguments.device == "gpu":
-            raise CommandError("--framework times float32 layers on the CPU; drop --quantized and --device")
+        if arguments.quantized or arguments.precision:
+            raise CommandError("--framework times each row in its own type; drop --quantized and --precision")
         from recurra.bench._frameworks import run
 
-        return run(arguments.framework, selection, arguments.backend, arguments.budget, arguments.output)
+        return run(
+            arguments.framework, selection, arguments.device, arguments.backend, arguments.budget, arguments.output
+        )
     _require_torch()
     from recurra.bench import _command, _quantized
 
@@ -203,7 +205,7 @@ def _parser() -> argparse.ArgumentParser:
         "--cells", action="store_true", help="time users' own cells through recurra.scan against their loops instead"
     )
     bench.add_argument(
-        "--framework", choices=("flax", "keras"), help="time its layers on the CPU, with and without install(), instead"
+        "--framework", choices=("flax", "keras"), help="time its layers, with and without install(), instead"
     )
     bench.add_argument("--device", choices=("gpu", "cpu"), help="default: the GPU, if PyTorch finds one")
     bench.add_argument("--pass", dest="only_pass", choices=("infer", "train"), help="default: both")

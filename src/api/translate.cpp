@@ -96,11 +96,11 @@ std::span<const Weights> weights_of(const recurra_weights* weights, std::size_t 
   return weights_of<Weights>(weights, count, "weights");
 }
 
-std::pair<Variant, std::vector<const void*>> variant_of(const recurra_onnx_options* options) {
+std::pair<CellOptions, std::vector<const void*>> variant_of(const recurra_onnx_options* options) {
   const recurra_onnx_options given = sized(options, "options");
-  Variant variant = {.peepholes = given.peephole_count > 0,
-                     .reset_before = given.reset_before != 0,
-                     .coupled = given.input_forget != 0};
+  CellOptions variant = {.peepholes = given.peephole_count > 0,
+                         .reset_before = given.reset_before != 0,
+                         .coupled = given.input_forget != 0};
   if (given.clip != 0) {
     variant.gate_clip = given.clip;
   }

@@ -1,7 +1,7 @@
 // From the C structs to the engine's. Only what the engine cannot see is checked here: null and size tags.
 #pragma once
 
-#include "cell/onnx.hpp"
+#include "cell/stock.hpp"
 #include "core/precision.hpp"
 #include "core/tensors.hpp"
 #include "recurra/recurra.h"
@@ -28,7 +28,7 @@ std::span<const Value> span_of(const Value* values, std::size_t count, const cha
 Problem problem_of(const recurra_config* config, const recurra_batch* batch);
 std::span<const Weights> weights_of(const recurra_weights* weights, std::size_t count);
 // With the peepholes.
-std::pair<Variant, std::vector<const void*>> variant_of(const recurra_onnx_options* options);
+std::pair<CellOptions, std::vector<const void*>> variant_of(const recurra_onnx_options* options);
 Precision precision_of(std::int32_t precision);
 Inputs inputs_of(const recurra_inputs* inputs);
 Outputs outputs_of(const recurra_outputs* outputs);

@@ -341,8 +341,9 @@ std::vector<Value> saved_values(const Program& forward) {
     const auto& [op, width, operands, number, extent, columns] = forward[value];
     const bool moves = op == Op::concat || (op == Op::gather && width == forward[operands[0]].width &&
                                             std::set(columns.begin(), columns.end()).size() == columns.size());
-    stands_in[value] = live[value] && (is_product(op) || (op == Op::add && std::ranges::any_of(operands, is_passed_on)) ||
-                                       (moves && std::ranges::all_of(operands, is_passed_on)));
+    stands_in[value] =
+        live[value] && (is_product(op) || (op == Op::add && std::ranges::any_of(operands, is_passed_on)) ||
+                        (moves && std::ranges::all_of(operands, is_passed_on)));
   }
   std::vector<Value> saved;
   for (Value value = 0; value < forward.size(); ++value) {

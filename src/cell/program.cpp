@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <span>
 
 namespace recurra::cell {
@@ -112,6 +113,54 @@ void Program::add_update(Value state, Value next) {
     fail(ErrorKind::invalid_argument, "value ", next, " cannot be the next of value ", state, " in its cell");
   }
   updates_.push_back({state, next});
+}
+
+std::string Program::to_text() const {
+  const auto list = [](const auto& numbers) {
+    std::string all = text(' ', numbers.size());
+    for (const auto number : numbers) {
+      all += text(' ', number);
+    }
+    return all;
+  };
+  std::string written = text(size());
+  for (const auto& [op, width, operands, number, extent, columns] : instructions_) {
+    written += text(' ', name_of(op), ' ', width, list(operands), ' ', std::bit_cast<Index>(number), ' ', extent,
+                    list(columns));
+  }
+  written += text(list(outputs_), ' ', updates_.size());
+  for (const auto [state, next] : updates_) {
+    written += text(' ', state, ' ', next);
+  }
+  return written;
+}
+
+Program Program::from_text(const std::string& written) {
+  std::istringstream in(written);
+  const auto next = [&]<class T>(T value) {
+    if (!(in >> value)) {
+      fail(ErrorKind::invalid_argument, "the text of a cell program is cut short");
+    }
+    return value;
+  };
+  const auto list = [&]<class T>(T type) {
+    std::vector<T> numbers;
+    std::generate_n(std::back_inserter(numbers), next(0), [&] { return next(type); });
+    return numbers;
+  };
+  Program program;
+  for (Value count = next(0); count > 0; --count) {
+    program.add({op_named(next(std::string())), next(Index{}), list(0), std::bit_cast<double>(next(Index{})),
+                 next(Index{}), list(Index{})});
+  }
+  for (const Value output : list(0)) {
+    program.add_output(output);
+  }
+  for (int count = next(0); count > 0; --count) {
+    const Value state = next(0);
+    program.add_update(state, next(0));
+  }
+  return program;
 }
 
 std::vector<bool> Program::live() const {

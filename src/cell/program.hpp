@@ -100,6 +100,10 @@ class Program {
   [[nodiscard]] const std::vector<Value>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<Update>& updates() const { return updates_; }
 
+  // For passing it through a compiler that takes text. It is no format to store.
+  [[nodiscard]] std::string to_text() const;
+  static Program from_text(const std::string& written);
+
   // For each value, whether the results depend on it.
   [[nodiscard]] std::vector<bool> live() const;
 

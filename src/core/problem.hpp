@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/sizes.hpp"
-#include "math/cells.hpp"
+#include "math/stock_cells.hpp"
 
 namespace recurra {
 
@@ -81,9 +81,10 @@ constexpr decltype(auto) visit_cell(CellKind cell, Function&& function) {
       return function(math::Gru{});
     case CellKind::tanh:
       return function(math::Tanh{});
-    default:
+    case CellKind::relu:
       return function(math::Relu{});
   }
+  fail(ErrorKind::invalid_argument, "there is no cell ", static_cast<int>(cell));
 }
 
 // A cell's counts, for code that is not compiled once a cell.

@@ -29,7 +29,7 @@ void check_servable(const Problem& problem) {
   }
 }
 
-void check_variant(const Problem& problem, const Variant& variant, std::span<const void* const> peepholes) {
+void check_variant(const Problem& problem, const CellOptions& variant, std::span<const void* const> peepholes) {
   check(problem, variant);
   const Index needed = variant.peepholes ? problem.layers * problem.directions() : 0;
   if (std::ssize(peepholes) != needed) {

@@ -4,7 +4,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
+ON_GPU = os.environ["JAX_PLATFORMS"] != "cpu"
+cpu_only = pytest.mark.skipif(ON_GPU, reason="it is about the CPU")
+gpu_only = pytest.mark.skipif(not ON_GPU, reason="no GPU")
 FLOAT32 = 4e-6  # twice the engine's own bound, since the reference is rounded too
 
 

@@ -7,10 +7,12 @@ import pytest
 import recurra
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or "cuda,cpu", as in `make test-frameworks-gpu`
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # Compiling the references is most of these tests' time.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" * (os.environ["JAX_PLATFORMS"] == "cpu")
 pytest.register_assert_rewrite("compare")
 
 

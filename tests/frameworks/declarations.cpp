@@ -44,6 +44,24 @@ SAME_FIELD(FailureArguments, message, XLA_FFI_Error_Create_Args, message);
 SAME_FIELD(FailureArguments, code, XLA_FFI_Error_Create_Args, errc);
 SAME_FIELD(Api, create_failure, XLA_FFI_Api, XLA_FFI_Error_Create);
 
+SAME_FIELD(Api, destroy_failure, XLA_FFI_Api, XLA_FFI_Error_Destroy);
+SAME_FIELD(DestroyArguments, failure, XLA_FFI_Error_Destroy_Args, error);
+SAME_FIELD(Api, get_stream, XLA_FFI_Api, XLA_FFI_Stream_Get);
+SAME_FIELD(StreamArguments, context, XLA_FFI_Stream_Get_Args, ctx);
+SAME_FIELD(StreamArguments, stream, XLA_FFI_Stream_Get_Args, stream);
+SAME_FIELD(Api, get_device, XLA_FFI_Api, XLA_FFI_DeviceOrdinal_Get);
+SAME_FIELD(DeviceArguments, context, XLA_FFI_DeviceOrdinal_Get_Args, ctx);
+SAME_FIELD(DeviceArguments, device, XLA_FFI_DeviceOrdinal_Get_Args, device_ordinal);
+SAME_FIELD(Api, allocate, XLA_FFI_Api, XLA_FFI_DeviceMemory_Allocate);
+SAME_FIELD(AllocateArguments, context, XLA_FFI_DeviceMemory_Allocate_Args, ctx);
+SAME_FIELD(AllocateArguments, bytes, XLA_FFI_DeviceMemory_Allocate_Args, size);
+SAME_FIELD(AllocateArguments, alignment, XLA_FFI_DeviceMemory_Allocate_Args, alignment);
+SAME_FIELD(AllocateArguments, data, XLA_FFI_DeviceMemory_Allocate_Args, data);
+SAME_FIELD(Api, free, XLA_FFI_Api, XLA_FFI_DeviceMemory_Free);
+SAME_FIELD(FreeArguments, context, XLA_FFI_DeviceMemory_Free_Args, ctx);
+SAME_FIELD(FreeArguments, bytes, XLA_FFI_DeviceMemory_Free_Args, size);
+SAME_FIELD(FreeArguments, data, XLA_FFI_DeviceMemory_Free_Args, data);
+
 SAME_FIELD(Buffer, type, XLA_FFI_Buffer, dtype);
 SAME_FIELD(Buffer, data, XLA_FFI_Buffer, data);
 SAME_FIELD(Buffer, rank, XLA_FFI_Buffer, rank);
@@ -62,6 +80,7 @@ SAME_FIELD(Attributes, values, XLA_FFI_Attrs, attrs);
 
 SAME_HEADER(CallFrame, XLA_FFI_CallFrame);
 SAME_FIELD(CallFrame, api, XLA_FFI_CallFrame, api);
+SAME_FIELD(CallFrame, context, XLA_FFI_CallFrame, ctx);
 SAME_FIELD(CallFrame, operands, XLA_FFI_CallFrame, args);
 SAME_FIELD(CallFrame, results, XLA_FFI_CallFrame, rets);
 SAME_FIELD(CallFrame, attributes, XLA_FFI_CallFrame, attrs);

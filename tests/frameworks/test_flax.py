@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import assert_close, left, python, ran
+from compare import assert_close, cpu_only, left, python, ran
 from flax import linen as nn
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -161,6 +161,7 @@ def test_what_is_not_covered_stays_with_flax_and_the_report_says_why(make, why):
     assert why in left(found, "Flax")[0]
 
 
+@cpu_only
 def test_a_wide_layer_runs_on_the_engine_once_it_has_enough_steps():
     model, x = nn.RNN(nn.SimpleCell(96)), np.tile(X, (1, 2, 1))
     function, parameters, _ = as_function(model, x)
@@ -179,6 +180,7 @@ def test_a_cell_of_no_features_stays_with_flax():
     [(None, "d", P("d"), 1), (None, None, P("d"), 0), ("d", None, P(None, "d"), 0)],
     ids=["batch", "carry alone", "features"],
 )
+@cpu_only
 def test_explicit_sharding_keeps_its_types(columns, rows, carry, runs):
     model, mesh = nn.RNN(nn.GRUCell(HIDDEN)), jax.make_mesh((2,), ("d",), axis_types=(AxisType.Explicit,))
 
@@ -194,6 +196,7 @@ def test_explicit_sharding_keeps_its_types(columns, rows, carry, runs):
         assert len(ran(unchanged(twice, *given, gradients=False))) == runs
 
 
+@cpu_only
 def test_a_shard_map_over_some_of_the_axes_still_works():
     function, *given = as_function(nn.RNN(nn.GRUCell(HIDDEN)))
     mesh = jax.make_mesh((2, 2), ("d", "m"), axis_types=(AxisType.Auto,) * 2)
@@ -214,7 +217,7 @@ def test_an_interceptor_still_sees_the_cell():
 
 
 def test_on_another_platform_flax_keeps_its_scan(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     found = unchanged(*as_function(nn.RNN(nn.GRUCell(HIDDEN))), gradients=False)
     assert (ran(found), len(left(found, "Flax"))) == ([], 1)
     assert "only on a CPU" in left(found)[0]

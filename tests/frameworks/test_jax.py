@@ -8,7 +8,7 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compare import FLOAT32, assert_close, left, python, ran
+from compare import FLOAT32, assert_close, cpu_only, gpu_only, left, python, ran
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -216,7 +216,7 @@ def test_other_derivatives_are_a_scan_and_the_report_says_so(name):
 
 
 def mesh_of(axis_type):
-    return jax.make_mesh((2, 2), ("rows", "columns"), axis_types=(axis_type,) * 2)
+    return jax.make_mesh((2, 2), ("rows", "columns"), axis_types=(axis_type,) * 2, devices=jax.devices("cpu"))
 
 
 AXES = ("rows", "columns")
@@ -237,6 +237,7 @@ def unsharded():
 
 
 @pytest.mark.parametrize("way", ["auto", "explicit", "shard_map", "vmap"])
+@cpu_only
 def test_a_sharded_batch_is_never_gathered(way):
     mesh, layer = mesh_of(AxisType.Explicit if way == "explicit" else AxisType.Auto), with_ends(rnn)
     if way == "shard_map":
@@ -285,18 +286,37 @@ def test_another_process_runs_what_the_persistent_cache_holds(tmp_path):
 def test_a_function_lowered_for_another_platform_is_a_scan_with_a_warning():
     traced = jax.jit(with_gradients(functools.partial(rnn, "lstm"))).trace(*arguments())
     with recurra.report() as found, pytest.warns(RuntimeWarning, match=ELSEWHERE):
-        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert ("@recurra_" in text, "stablehlo.while" in text, ran(found)) == (False, True, [])
     assert ELSEWHERE in left(found, "JAX")[0]
 
 
 @pytest.mark.parametrize("kind", ["lstm", "relu"])
-def test_where_the_default_device_is_no_cpu_it_is_a_scan_with_a_warning(monkeypatch, kind):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def test_where_the_default_device_is_another_it_is_a_scan_with_a_warning(monkeypatch, kind):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     with pytest.warns(RuntimeWarning, match=ELSEWHERE):
         found = agree(lambda f: with_gradients(functools.partial(f, reverse=True, **ENDS)), *arguments(kind), kind=kind)
     assert ran(found) == []
     assert ELSEWHERE in left(found, "JAX")[0]
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_arrays_on_the_cpu_run_there_though_the_default_device_is_a_gpu(monkeypatch, kind):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("recurra.jax._obstacles._gpu_obstacle", lambda: None)
+    given = jax.device_put(arguments(kind), jax.devices("cpu")[0])
+    found = agree(lambda layer: with_gradients(functools.partial(layer, **ENDS)), *given, kind=kind)
+    assert [row[1] for row in ran(found)] == ["cpu"]
+
+
+@gpu_only
+@pytest.mark.parametrize("strategy", ["block", "grid", "stepwise"])
+def test_a_gpu_follows_the_matmul_precision(strategy):
+    with recurra.backend(strategy):
+        assert ran(agree(with_gradients, *arguments()))[0][1:3] == ["gpu", "float32"]
+        with jax.default_matmul_precision("default"):
+            row = ran(agree(with_gradients, *arguments(), bound=2e-3))[0]
+    assert (row[2], row[7]) == ("tf32", strategy)
 
 
 def test_an_exported_function_needs_no_recurra_and_takes_any_batch():
@@ -309,6 +329,7 @@ def test_an_exported_function_needs_no_recurra_and_takes_any_batch():
     assert_close(jax.tree.leaves(exported.call(x)), jax.tree.leaves(rnn("lstm", weights, x)))
 
 
+@cpu_only
 def test_a_larger_batch_shares_its_work_among_threads(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(2 * jax.device_count()))
     weights, x, _ = arguments()
@@ -318,6 +339,7 @@ def test_a_larger_batch_shares_its_work_among_threads(monkeypatch):
     agree(with_gradients, weights, larger)
 
 
+@cpu_only
 def test_a_forced_back_end_is_used_or_refused():
     with recurra.backend("baseline"):
         found = agree(with_gradients, *arguments())

@@ -5,11 +5,12 @@ import re
 import keras
 import numpy as np
 import pytest
-from compare import FLOAT32, assert_close, left, python, ran
+from compare import FLOAT32, assert_close, cpu_only, left, python, ran
 from keras import layers, ops, tree
 
 import recurra
 from recurra import _install
+from recurra._keras import _loop
 
 # Keras raises both without Recurra too.
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking", "ignore:__array__ implementation")
@@ -118,6 +119,57 @@ def test_bidirectional_runs_on_the_engine(name, mask):
     assert on_engine(unchanged(layer, **mask)) == [title]
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("lstm", {"recurrent_dropout": 0.3, "dropout": 0.2}),
+        ("gru", {"recurrent_dropout": 0.3, "dropout": 0.2, "go_backwards": True}),
+        ("gru", {"reset_after": False, "recurrent_activation": "hard_sigmoid"}),
+        ("gru", {"reset_after": False, "recurrent_dropout": 0.3, "use_bias": False}),
+        ("relu", {"recurrent_dropout": 0.3, "dropout": 0.2}),
+        ("lstm", {"activation": "relu"}),
+        ("lstm", {"recurrent_dropout": 0.3, "dtype": "mixed_bfloat16"}),
+    ],
+)
+def test_a_variant_runs_as_a_cell_program(name, options):
+    make, count, title = LAYERS[name]
+    layer, narrow = make(return_sequences=True, return_state=True, seed=1, **options), "dtype" in options
+    keywords = {"mask": MASK} if "dropout" in options else {}
+    found = unchanged(layer, () if narrow else states(count), 4e-2 if narrow else FLOAT32, training=True, **keywords)
+    assert on_engine(found) == [title if ON_JAX else "scan"]
+
+
+@pytest.mark.parametrize(
+    "name", [each.__name__ for each in _loop._ACTIVATIONS if each.__name__ not in ("tanh", "relu")]
+)
+def test_an_activation_is_keras_s(name):
+    layer = layers.SimpleRNN(HIDDEN, activation=name, return_sequences=True, **CHEAP)
+    mask = MASK & (MASK.cumsum(1) <= 2)  # an exponential would soon overflow
+    assert len(on_engine(unchanged(layer, **{"mask": mask} if name == "exponential" else {}))) == 1
+
+
+@pytest.mark.skipif(not ON_JAX, reason="JAX's transformations")
+def test_a_variant_has_per_sample_gradients_and_forward_mode():
+    import jax
+
+    layer = built(layers.GRU(HIDDEN, reset_after=False, **CHEAP))
+    weights = [each.value for each in layer.trainable_variables]
+
+    def derivatives():
+        def score(weights, x):
+            return layer.stateless_call(weights, [each.value for each in layer.non_trainable_variables], x)[0].sum()
+
+        both = np.stack([X, -X])
+        slopes = [jax.vmap(jax.grad(score, index), (None, 0))(weights, both) for index in (0, 1)]
+        return jax.tree.leaves([slopes, jax.jvp(lambda x: score(weights, x), [X], [X])])
+
+    expected = jax.jit(lambda: derivatives())()
+    recurra.install()
+    with recurra.report() as found:
+        assert_close(jax.jit(lambda: derivatives())(), expected)
+    assert {row[7] for row in ran(found)} == {"program"}
+
+
 def test_mixed_precision_keeps_its_types():
     # Both sides round to bfloat16, and Keras does so after every operation.
     found = unchanged(LAYERS["lstm"][0](dtype="mixed_bfloat16", return_sequences=True), bound=2 * 8e-3, mask=MASK)
@@ -139,12 +191,11 @@ def with_replaced_call():
 @pytest.mark.parametrize(
     ("make", "keywords", "why"),
     [
-        (lambda: layers.LSTM(HIDDEN, recurrent_dropout=0.3, seed=1, **CHEAP), {"training": True}, "recurrent_dropout"),
-        (lambda: layers.GRU(HIDDEN, reset_after=False, **CHEAP), {}, "reset_after=False"),
-        (lambda: layers.LSTM(HIDDEN, activation="softsign", **CHEAP), {}, "activation is not tanh"),
-        (lambda: layers.SimpleRNN(HIDDEN, activation=None, **CHEAP), {}, "neither tanh nor relu"),
+        (lambda: layers.LSTM(HIDDEN, recurrent_dropout=1, **CHEAP), {"training": True}, "dropout of 1"),
+        (lambda: layers.LSTM(HIDDEN, activation="softmax", **CHEAP), {}, "not have its activation"),
+        (lambda: layers.SimpleRNN(HIDDEN, activation=lambda x: x / 2, **CHEAP), {}, "not have its activation"),
         (lambda: layers.GRU(HIDDEN, unroll=True, **CHEAP), {"mask": MASK}, "unroll=True"),
-        (lambda: layers.SimpleRNN(96, **CHEAP), {}, "so few steps"),
+        pytest.param(lambda: layers.SimpleRNN(96, **CHEAP), {}, "so few steps", marks=cpu_only),
         (lambda: layers.RNN(Doubled(HIDDEN, **CHEAP)), {}, "no Doubled"),
         (with_replaced_call, {}, "a replaced call"),
         (lambda: layers.RNN(layers.GRUCell(HIDDEN, **CHEAP), dtype="mixed_bfloat16"), {}, "its cell in float32"),
@@ -199,9 +250,9 @@ def test_changing_the_output_in_place_leaves_the_state():
 
 def test_on_another_device_keras_keeps_its_loops(monkeypatch):
     if ON_JAX:
-        monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+        monkeypatch.setattr("jax.default_backend", lambda: "tpu")
     else:
-        monkeypatch.setattr("recurra._keras._torch._device", lambda: "cuda")
+        monkeypatch.setattr("recurra._keras._torch._device", lambda: "mps")
     found = unchanged(layers.Bidirectional(LAYERS["gru"][0]()))
     assert ran(found) == []
     assert {"only on a CPU" in why for why in left(found, "Keras")} == {True}
@@ -269,7 +320,7 @@ def test_an_unknown_version_is_left_alone_with_one_warning(monkeypatch):
 PROGRAM = f"""
 import sys, keras, numpy as np
 model = keras.Sequential([keras.layers.LSTM(4, return_sequences=True, **{CHEAP})])
-model.add(keras.layers.GRU(2, reset_after=False, **{CHEAP}))
+model.add(keras.layers.GRU(2, activation='softmax', **{CHEAP}))
 model.predict(np.ones({X.shape}, "f"), verbose=0)
 print([name for name in ("recurra.nn", "recurra.jax") if name in sys.modules])
 """
@@ -280,4 +331,4 @@ def test_recurra_run_reaches_keras_and_loads_one_adapter(tmp_path):
     run = python("-m", "recurra", "run", "--report", tmp_path / "program.py")
     report = run.stderr.partition("the report of process")[2].partition("\n")[2]
     assert run.stdout == ("['recurra.jax']\n" if ON_JAX else "['recurra.nn']\n")
-    assert ([row[0] for row in ran(report)], left(report)) == (["LSTM(3, 4)"], ["it has reset_after=False"])
+    assert ([row[0] for row in ran(report)], left(report)) == (["LSTM(3, 4)"], ["Recurra does not have its activation"])

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import jax
 import pytest
-from compare import left, ran
+from compare import ON_GPU, cpu_only, left, ran
 
 import recurra
 from recurra import _versions
 from recurra.cli import main
 
 ROOT = Path(__file__).parents[2]
-SHAPE = "cell=gru,hidden=8,steps=3,batch=2,directions=2,packed=1"
+SHAPE = "cell=gru,hidden=8,steps=5,batch=2,directions=2,packed=1"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 
@@ -49,19 +49,22 @@ def test_bench_checks_and_times_both_sides(bench, framework, pass_):
     status, found = bench(framework, "--shape", SHAPE, "--pass", pass_)
     (result,), (mean,) = found["results"], found["means"]
     assert (status, result["left"], mean["pass"]) == (0, [], pass_)
-    assert 0 < result["error"] < 1e-5  # zero would mean that both sides are the same code
+    assert (
+        0 < result["error"] <= result["bound"] < (5e-3 if ON_GPU else 2e-5)
+    )  # zero would mean that both sides are the same code
     assert mean["speedup"] == pytest.approx(result["peer_ms"] / result["ms"])
 
 
 def test_bench_fails_a_row_with_wrong_results(bench, monkeypatch, capsys):
     monkeypatch.setattr("recurra._flax._scan._kind_of", lambda cell: "relu")
-    status, found = bench("flax", "--shape", "cell=tanh,hidden=8,steps=3,batch=2", "--pass", "infer")
+    status, found = bench("flax", "--shape", "cell=tanh,hidden=8,steps=5,batch=2", "--pass", "infer")
     assert (status, found["means"]) == (1, [])
     assert "FAILED" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [(["--device", "gpu"], "on the CPU"), (["--precision", "float16"], "float32 layers")]
+    ("words", "cause"),
+    [pytest.param(["--device", "gpu"], "no GPU", marks=cpu_only), (["--precision", "float16"], "its own type")],
 )
 def test_bench_refuses_what_it_cannot_time(words, cause, capsys):
     assert main(["bench", "--framework", "flax", *words]) == 2

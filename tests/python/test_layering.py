@@ -32,6 +32,8 @@ ROOMS = {
         "stack/model.hpp",
         "stack/plan_cache.hpp",
         "xla_ffi.hpp",
+        "xla_frame.hpp",
+        f"{GPU}scan/scan.hpp",
         "backends/cpu/cpu.hpp",
         "backends/cpu/scan.hpp",
         "cell/",
@@ -49,7 +51,8 @@ ROOMS = {
     f"src/{GPU}jit/": (f"{GPU}jit/", RUNTIME, "backends/common/", "core/"),
     f"src/{GPU}support/": GPU_SUPPORT,
     **{f"src/{GPU}recurrence/{family}/": (f"{GPU}recurrence/{family}/", *RECURRENCE) for family in FAMILIES},
-    f"src/{GPU}recurrence/": RECURRENCE,
+    f"src/{GPU}recurrence/": (f"{GPU}hardware.hpp", *RECURRENCE),
+    f"src/{GPU}scan/": (f"{GPU}scan/", f"{GPU}hardware.hpp", f"{GPU}recurrence/family.hpp", "cell/", *GPU_SUPPORT),
     f"src/{GPU}layer/": (f"{GPU}layer/", f"{GPU}recurrence/family.hpp", *GPU_SUPPORT, *BACK_END),
     f"src/{GPU}probes/": (f"{GPU}probes/", f"{GPU}recurrence/", *GPU_SUPPORT),
     "src/backends/gpu/": ("backends/gpu/", "backends/common/", *BACK_END),
@@ -58,7 +61,7 @@ ROOMS = {
     "src/backends/backend.hpp": BASE,
     "src/cell/": ("cell/", *BASE),
     "src/core/": BASE,
-    "src/math/": (),
+    "src/math/": ("math/",),
 }
 VENDORS = (f"{GPU}vendor/cuda/", f"{GPU}vendor/hip/")
 VENDORS_FOLDERS = tuple(f"src/{vendor}" for vendor in VENDORS)

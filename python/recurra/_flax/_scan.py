@@ -11,7 +11,7 @@ from recurra._cells import GATES
 from recurra._report import note_left
 from recurra._short_calls import length_obstacle
 from recurra.jax._call import Array, Arrays
-from recurra.jax._obstacles import layer_obstacle
+from recurra.jax._obstacles import default_platform, layer_obstacle
 from recurra.jax._rnn import run
 
 
@@ -88,7 +88,7 @@ def _operands(cell: Any, sides: Sides, carry: Any, inputs: Array, time_axis: int
     # Such sharding is part of a type, and the engine's results take theirs from x.
     if any(any(spec) and spec != [*_explicit_spec(x)[1:-1], None] for spec in map(_explicit_spec, states.values())):
         raise Obstacle("its carry is sharded over explicit axes, and not as its input's batch is")
-    if why := layer_obstacle(h.dtype) or length_obstacle(x.shape, h.shape[-1]):
+    if why := layer_obstacle(h.dtype) or length_obstacle(x.shape, h.shape[-1], default_platform() == "gpu"):
         raise Obstacle(why)
     weights = _weights("ih", sides[0], x, h, GATES[kind]) | _weights("hh", sides[1], h, h, GATES[kind])
     return kind, {name: each.astype(h.dtype) for name, each in ({"x": x} | states | weights).items()}

@@ -5,6 +5,8 @@ from typing import Any
 
 import keras
 
+from recurra._stock import Variant
+
 Tensor = Any
 Weights = dict[str, Tensor]  # in PyTorch's layout and order
 
@@ -26,6 +28,9 @@ class Backend:
         """Of a layer that computes in this type, on the device in use."""
         return self.device_obstacle()
 
+    def is_on_gpu(self) -> bool:
+        return False
+
     def has_hooks(self, cell: Any) -> bool:
         """Whether the back end runs code of the user's around each call of the cell."""
         return False
@@ -35,4 +40,10 @@ class Backend:
 
     def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
         """Return y and the final states. x and y have time first, and `lengths` may be None."""
+        raise NotImplementedError(self.device_obstacle())
+
+    def run_variant(
+        self, variant: Variant, weights: Weights, terms: Tensor, states: Sequence[Tensor], lengths: Tensor
+    ) -> list[Tensor]:
+        """Likewise from the input terms. `weights` are the recurrent ones, and any "masks"."""
         raise NotImplementedError(self.device_obstacle())

@@ -1,31 +1,56 @@
 """A layer's `inner_loop` as one call of the engine, in Keras's own operations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from keras import activations, layers, ops, tree
 
 from recurra._keras._backend import Backend, Tensor, Weights
 from recurra._short_calls import length_obstacle
+from recurra._stock import Variant
 
-_GATED = {layers.LSTMCell: "lstm", layers.GRUCell: "gru"}
-_SIMPLE = {activations.tanh: "tanh", activations.relu: "relu"}
+Launch = Callable[[Tensor, Tensor], list[Tensor]]  # from x, with time first, and the lengths, to y and the states
+
+_KINDS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "tanh"}
+_PLAIN = (
+    "sigmoid",
+    "tanh",
+    "relu",
+    "relu6",
+    "softsign",
+    "softplus",
+    "silu",
+    "hard_silu",
+    "gelu",
+    "mish",
+    "exponential",
+)
+_ACTIVATIONS = {
+    **{getattr(activations, name): (name, 0.0, 0.0) for name in _PLAIN},
+    activations.linear: ("affine", 1.0, 0.0),
+    activations.hard_sigmoid: ("hard_sigmoid", 1 / 6, 0.5),
+    activations.leaky_relu: ("leaky_relu", 0.2, 0.0),
+    activations.elu: ("elu", 1.0, 0.0),
+    activations.selu: ("selu", 1.6732632423543772, 1.0507009873554805),
+}
+
+
+def _activations(cell: Any) -> list[Any]:
+    """Of the gates, the candidate and an LSTM's output."""
+    if type(cell) is layers.SimpleRNNCell:
+        return [cell.activation]
+    return [cell.recurrent_activation, *[cell.activation] * (2 if type(cell) is layers.LSTMCell else 1)]
 
 
 def _cell_obstacle(cell: Any, training: Any) -> str | None:
-    if type(cell) in _GATED:
-        if cell.activation is not activations.tanh or cell.recurrent_activation is not activations.sigmoid:
-            return "its activation is not tanh, or its recurrent_activation is not sigmoid"
-        if type(cell) is layers.GRUCell and not cell.reset_after:
-            return "it has reset_after=False"
-    elif type(cell) is not layers.SimpleRNNCell:
+    if type(cell) not in _KINDS:
         return f"Recurra has no {type(cell).__name__}"
-    elif not any(cell.activation is known for known in _SIMPLE):
-        return "its activation is neither tanh nor relu"
-    if training and cell.recurrent_dropout:
-        return "it trains with recurrent_dropout"
-    if training and cell.dropout and (cell.dropout == 1 or getattr(cell, "implementation", 2) == 1):
-        return "it trains with dropout=1, or with a dropout mask for each gate"
+    if not all(any(each is known for known in _ACTIVATIONS) for each in _activations(cell)):
+        return "Recurra does not have its activation"
+    if training and 1 in (cell.dropout, cell.recurrent_dropout):
+        return "it trains with a dropout of 1"
+    if training and cell.recurrent_dropout and getattr(cell, "implementation", 1) != 1:
+        return "it was given its recurrent_dropout after it was made"
     return None
 
 
@@ -48,51 +73,83 @@ def obstacle(backend: Backend, layer: Any, sequences: Tensor, states: Any, mask:
         return "its mask does not have one value for each step of each sequence"
     if mask is not None and layer.unroll:
         return "with unroll=True, Keras has other outputs at masked steps"
-    return backend.obstacle(cell.compute_dtype) or length_obstacle((shape[1], shape[0], shape[2]), cell.units)
+    sizes = shape[1], shape[0], shape[2]
+    return backend.obstacle(cell.compute_dtype) or length_obstacle(sizes, cell.units, backend.is_on_gpu())
 
 
-def _weights(cell: Any, kind: str) -> Weights:
+def _in_order(cell: Any, gates: Sequence[Tensor]) -> list[Tensor]:
+    """From Keras's order of the gates to PyTorch's."""
+    return [gates[index] for index in (1, 0, 2)] if type(cell) is layers.GRUCell else list(gates)
+
+
+def _typed(cell: Any, value: Any) -> Tensor:
+    return ops.cast(ops.convert_to_tensor(value), cell.compute_dtype)
+
+
+def _weights(cell: Any) -> Weights:
     def arranged(variable: Any) -> Tensor:
-        value = ops.cast(ops.convert_to_tensor(variable), cell.compute_dtype)
-        if kind != "gru":
-            return value
-        update, reset, candidate = ops.split(value, 3, -1)
-        return ops.concatenate([reset, update, candidate], -1)
+        value = _typed(cell, variable)
+        return ops.concatenate(_in_order(cell, ops.split(value, 3, -1)), -1) if type(cell) is layers.GRUCell else value
 
     weights = {"weight_ih": arranged(cell.kernel).T, "weight_hh": arranged(cell.recurrent_kernel).T}
     if cell.use_bias:
         bias = arranged(cell.bias)
-        weights["bias_ih"], weights["bias_hh"] = bias if kind == "gru" else (bias, ops.zeros_like(bias))
+        weights |= dict(zip(("bias_ih", "bias_hh"), bias if len(bias.shape) == 2 else [bias], strict=False))
     return weights
+
+
+def _masks(cell: Any, drawn: Any) -> list[Tensor]:
+    """There is one for all gates, or one for each."""
+    return [_typed(cell, each) for each in (_in_order(cell, drawn) if isinstance(drawn, list) else [drawn])]
+
+
+def _prepared(backend: Backend, cell: Any, x: Tensor, states: Sequence[Tensor], training: Any) -> tuple[Tensor, Launch]:
+    """A cell that is not PyTorch's runs as a cell program, and its x is then the input terms."""
+    kind, weights, chosen = _KINDS[type(cell)], _weights(cell), _activations(cell)
+    masks = _masks(cell, cell.get_dropout_mask(x[:, 0])) if training and cell.dropout else []
+    inputs = [x * mask[:, None] for mask in masks] or [x]
+    kind = "relu" if chosen == [activations.relu] else kind
+    usual = [activations.get(kind)] if len(chosen) == 1 else [activations.sigmoid, activations.tanh]
+    reset_before, masked = not getattr(cell, "reset_after", True), bool(training and cell.recurrent_dropout)
+    if chosen[:2] == usual and len(inputs) == 1 and not (reset_before or masked):
+        if "bias_ih" in weights:
+            weights.setdefault("bias_hh", ops.zeros_like(weights["bias_ih"]))
+        return inputs[0], lambda x, lengths: backend.run(kind, weights, x, states, lengths)
+
+    kernels = ops.split(weights.pop("weight_ih").T, len(inputs), -1)
+    terms = ops.concatenate([ops.matmul(*pair) for pair in zip(inputs, kernels, strict=True)], -1)
+    if "bias_ih" in weights:
+        terms = terms + ops.reshape(weights.pop("bias_ih"), (1, 1, -1))
+    if masked:
+        weights["masks"] = ops.concatenate(_masks(cell, cell.get_recurrent_dropout_mask(states[0])), -1)
+    named = tuple(_ACTIVATIONS[each] for each in chosen)
+    variant = Variant(kind, named, reset_before, cell.units, "bias_hh" in weights, masked)
+    return _typed(cell, terms), lambda x, lengths: backend.run_variant(variant, weights, x, states, lengths)
 
 
 def run(backend: Backend, layer: Any, sequences: Tensor, states: Any, mask: Any, training: Any) -> tuple[Any, ...]:
     """Return the last output, the outputs in the order of their computing, and the states."""
-    cell, states = layer.cell, tree.flatten(states)
-    kind = _GATED.get(type(cell)) or _SIMPLE[cell.activation]
-    weights = _weights(cell, kind)
-    x = ops.cast(ops.convert_to_tensor(sequences), cell.compute_dtype)
-    if training and cell.dropout:
-        x = x * ops.cast(cell.get_dropout_mask(x[:, 0]), cell.compute_dtype)[:, None]
+    states = tree.flatten(states)
+    x, launch = _prepared(backend, layer.cell, _typed(layer.cell, sequences), states, training)
     if layer.go_backwards:
         x = ops.flip(x, 1)
     if mask is not None:
         mask = ops.reshape(ops.cast(ops.convert_to_tensor(mask), "bool"), x.shape[:2])
-        return _run_masked(backend, layer, kind, weights, x, states, ops.flip(mask, 1) if layer.go_backwards else mask)
-    y, *last = backend.run(kind, weights, ops.swapaxes(x, 0, 1), states, None)
+        return _run_masked(backend, layer, launch, x, states, ops.flip(mask, 1) if layer.go_backwards else mask)
+    y, *last = launch(ops.swapaxes(x, 0, 1), None)
     output = ops.copy(last[0]) if layer.return_state else last[0]  # the caller may change either in place
     return output, ops.swapaxes(y, 0, 1) if layer.return_sequences else output[:, None], last
 
 
 def _run_masked(
-    backend: Backend, layer: Any, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], mask: Tensor
+    backend: Backend, layer: Any, launch: Launch, x: Tensor, states: Sequence[Tensor], mask: Tensor
 ) -> tuple[Any, ...]:
     """A masked step changes no state. So each sequence's real steps are moved to its front, and given a length."""
     batch, steps = mask.shape
     sequence, step = ops.arange(batch), ops.arange(steps)[None]
     order = ops.argsort(ops.where(mask, step, step + steps), 1)
     seen = ops.cumsum(ops.cast(mask, "int32"), 1, "int32")  # real steps so far
-    y, *last = backend.run(kind, weights, x[sequence[None], order.T], states, seen[:, -1])
+    y, *last = launch(x[sequence[None], order.T], seen[:, -1])
 
     if layer.return_sequences:
         latest = y[ops.maximum(seen - 1, 0), sequence[:, None]]

@@ -7,9 +7,12 @@ import torch
 from keras import ops
 
 from recurra._keras._backend import Backend, Tensor, Weights
+from recurra._stock import Variant, formula_of
 from recurra.nn import _route
 from recurra.nn._engine import DATA_TYPES
+from recurra.nn._formulas import FUNCTIONS
 from recurra.nn._tracers import is_exporting
+from recurra.scanning._scan import scan
 
 
 def _device() -> str:
@@ -24,7 +27,10 @@ class Torch(Backend):
 
     def device_obstacle(self) -> str | None:
         kind = _device()
-        return None if kind == "cpu" else f"Recurra replaces Keras's loop only on a CPU, and this is a {kind} device"
+        return None if kind in ("cpu", "cuda") else f"Recurra runs only on a CPU or a GPU, and this is a {kind} device"
+
+    def is_on_gpu(self) -> bool:
+        return _device() == "cuda"
 
     def obstacle(self, dtype: str) -> str | None:
         if why := self.device_obstacle():
@@ -45,3 +51,17 @@ class Torch(Backend):
         hx = stacked if kind == "lstm" else stacked[0]
         y, *last = _route.run(stack, False, x, hx, lengths, None, [*weights.values()], False)
         return [y, *(state[0] for state in last[: len(states)])]
+
+    def run_variant(
+        self, variant: Variant, weights: Weights, terms: Tensor, states: Sequence[Tensor], lengths: Tensor
+    ) -> list[Tensor]:
+        count, weight, bias = len(states), weights["weight_hh"], weights.get("bias_hh")
+
+        def cell(x: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
+            leaves = variant.leaves(x, state[:count], weight, bias, state[-1])
+            y, *next_states = formula_of(variant).evaluate(FUNCTIONS, leaves)
+            return y, (*next_states, *state[count:])
+
+        cell.__name__ = variant.title()
+        y, last = scan(cell, terms, (*states, *[weights.get("masks")] * variant.masked), lengths=lengths)
+        return [y, *last[:count]]

@@ -1,10 +1,9 @@
-"""`recurra bench --framework`: one model of Flax or Keras on the CPU, with and without `install()`."""
+"""`recurra bench --framework`: one model of Flax or Keras, with and without `install()`."""
 
 import contextlib
 import importlib
 import importlib.util
 import json
-import math
 import os
 import statistics
 import sys
@@ -14,16 +13,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import recurra
 from recurra import _versions
 from recurra._processor import processor_name
 from recurra._terminal import CommandError, make_console, printable
 from recurra.bench._suite import Row, Selection
 
-_BOUND = 1e-5  # on the difference between the two sides, which both round to float32
-_ROUNDS = 5
+# Ours may differ from the framework's true float32 by so much, or by twice what the framework's own result does.
+_FLOORS = {"float32": 1e-5, "tf32": 1e-3, "float16": 1e-3, "bfloat16": 8e-3}
+_ROUNDS = {"cpu": 5, "gpu": 3}
 
 _Call = Callable[[], Sequence[Any]]  # waits for its results
 
@@ -35,10 +33,11 @@ class _Result:
     ms: float
     peer_ms: float
     error: float | None  # None if it is not finite
+    bound: float
     left: list[str]  # why install() left layers to the framework
 
     def failed(self) -> bool:
-        return self.error is None or self.error > _BOUND
+        return self.error is None or self.error > self.bound
 
     def speedup(self) -> float:
         return self.peer_ms / self.ms
@@ -54,27 +53,29 @@ def _median_ms(call: _Call, budget: float) -> float:
     return statistics.median(times)
 
 
-def _error(ours: Sequence[Any], theirs: Sequence[Any]) -> float | None:
-    pairs = [(np.asarray(a, np.float64), np.asarray(b, np.float64)) for a, b in zip(ours, theirs, strict=True)]
-    errors = [float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs]
-    return max(errors) if all(map(math.isfinite, errors)) else None
-
-
-def _measure(models: Any, row: Row, pass_: str, budget: float) -> _Result:
+def _prepare(models: Any, row: Row, pass_: str, device: str) -> Callable[[float], _Result]:
+    """Starts to compile, and returns what measures."""
     workload = models.Workload(row, pass_ == "train")
+    precision = "tf32" if device == "gpu" and row.dtype == "float32" else row.dtype
     peers: list[_Call] = workload.stock_calls()
+    exact: _Call = peers[0] if precision == "float32" else workload.exact_call()
     recurra.install()
     try:
         with recurra.report() as found:
             ours: _Call = workload.call()
     finally:
         recurra.uninstall()
-    actual, expected, *_ = (call() for call in (ours, *peers))  # which warms them all
-    # They take turns, so that a busy spell of the machine falls on all.
-    rounds = [[_median_ms(call, budget / _ROUNDS) for call in (ours, *peers)] for _ in range(_ROUNDS)]
-    ms, *peer_ms = map(statistics.median, zip(*rounds, strict=True))
-    left = sorted({why for _, _, why in found._left})
-    return _Result(row, pass_, ms, min(peer_ms), _error(actual, expected), left)
+
+    def measure(budget: float) -> _Result:
+        expected, count = exact(), _ROUNDS[device]
+        error, *errors = (workload.error(call(), expected) for call in (ours, *peers))  # which warms them all
+        # They take turns, so that a busy spell of the machine falls on all.
+        rounds = [[_median_ms(call, budget / count) for call in (ours, *peers)] for _ in range(count)]
+        ms, *peer_ms = map(statistics.median, zip(*rounds, strict=True))
+        bound, left = max(_FLOORS[precision], 2 * (errors[0] or 0)), sorted({why for _, _, why in found._left})
+        return _Result(row, pass_, ms, min(peer_ms), error, bound, left)
+
+    return measure
 
 
 def _line(result: _Result) -> str:
@@ -93,26 +94,30 @@ def _means(results: Sequence[_Result]) -> list[dict[str, Any]]:
     return means
 
 
-def _models_of(framework: str) -> Any:
+def _models_of(framework: str, device: str | None) -> Any:
     for package in (framework, "jax"):
         if importlib.util.find_spec(package) is None:
             raise CommandError(f"this needs {package}, which is not installed: pip install {package}")
-    os.environ.update(JAX_PLATFORMS="cpu", KERAS_BACKEND="jax")
+    os.environ.update({"KERAS_BACKEND": "jax"} | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {}))
     models = importlib.import_module(f"recurra.bench._{framework}")
     if why := _versions.obstacle(framework):
         raise CommandError(f"install() would leave {framework} alone: {why}")
     return models
 
 
-def run(framework: str, selection: Selection, backend: str, budget: float, output: Path) -> int:
+def run(framework: str, selection: Selection, device: str | None, backend: str, budget: float, output: Path) -> int:
     """Measure the rows; return 1 if any failed, and 0 otherwise."""
-    rows = [row for row in selection.rows("cpu") if not (row.keyword or row.proj) and row.dtype == "float32"]
+    models, console, results = _models_of(framework, device), make_console(), list[_Result]()
+    first = sys.modules["jax"].devices()[0]
+    if first.platform not in ([device] if device else _ROUNDS):
+        raise CommandError("JAX finds no GPU here; use --device cpu")
+    rows = [row for row in selection.rows(first.platform) if not (row.keyword or row.proj) and row.dtype in _FLOORS]
     if not rows:
-        raise CommandError("--framework needs rows of whole float32 layers with no projection")
-    models, console, results = _models_of(framework), make_console(), list[_Result]()
+        raise CommandError("--framework needs rows of whole layers with no projection, in 16 or 32 bits")
     versions = {package: sys.modules[package].__version__ for package in (framework, "jax")}
     cores = len(os.sched_getaffinity(0))
-    setting = {"device": processor_name(), "cores": cores, "backend": backend, "budget_seconds": budget}
+    name = first.device_kind if first.platform == "gpu" else processor_name()
+    setting = {"device": name, "cores": cores, "backend": backend, "budget_seconds": budget}
 
     def save() -> None:
         report = {"format": 1, **setting, **versions, "results": [*map(asdict, results)], "means": _means(results)}
@@ -131,8 +136,10 @@ def run(framework: str, selection: Selection, backend: str, budget: float, outpu
         console.print(f"{peer}, jitted\n{setting['device']}, {cores} core{'s' * (cores != 1)}", style="bold")
         console.print(f"{'row':24}{'pass':6}{'stock ms':>10}{'ours ms':>10}{'speed-up':>10}{'error':>9}")
         for row in rows:
-            for pass_ in row.passes:
-                results.append(_measure(models, row, pass_, budget))
+            prepared = [_prepare(models, row, pass_, first.platform) for pass_ in row.passes]
+            models.Workload.finish_compiling()
+            for measure in prepared:
+                results.append(measure(budget))
                 save()
                 console.print(_line(results[-1]))
     for mean in _means(results):

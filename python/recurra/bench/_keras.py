@@ -9,11 +9,18 @@ from recurra.bench._jitted import Call, Inputs
 from recurra.bench._suite import Row
 
 
-def _layer(row: Row, width: int) -> Any:
+def _layer(row: Row, width: int, dtype: str) -> Any:
     kind = {"lstm": layers.LSTM, "gru": layers.GRU}.get(row.cell, layers.SimpleRNN)
     activation = "relu" if row.cell == "relu" else "tanh"
-    layer = kind(row.hidden, activation=activation, return_sequences=True, recurrent_initializer="zeros")
-    layer = layer if row.directions == 1 else layers.Bidirectional(layer)
+    layer = kind(
+        row.hidden,
+        activation=activation,
+        return_sequences=True,
+        recurrent_initializer="zeros",
+        kernel_initializer="zeros",
+        dtype=dtype,
+    )
+    layer = layer if row.directions == 1 else layers.Bidirectional(layer, dtype=dtype)
     layer.build((row.batch, row.steps, width))
     return layer
 
@@ -21,13 +28,20 @@ def _layer(row: Row, width: int) -> Any:
 class Workload(Inputs):
     def __init__(self, row: Row, training: bool) -> None:
         super().__init__(row, training)
-        self._layers = [_layer(row, row.directions * row.hidden if index else row.input) for index in range(row.layers)]
-        self._parameters = [[self.drawn(each.shape) for each in layer.trainable_variables] for layer in self._layers]
+        self._parameters = [[self.drawn(each.shape) for each in layer.trainable_variables] for layer in self._stack()]
+
+    def _stack(self) -> list[Any]:
+        row = self.row
+        return [
+            _layer(row, row.directions * row.hidden if index else row.input, self.dtype) for index in range(row.layers)
+        ]
 
     def call(self) -> Call:
+        stack = self._stack()
+
         def apply(parameters: Any, x: Any, states: Any, lengths: Any) -> Any:
             mask = None if lengths is None else jax.numpy.arange(self.row.steps) < lengths[:, None]
-            for layer, own, state in zip(self._layers, parameters, states, strict=True):
+            for layer, own, state in zip(stack, parameters, states, strict=True):
                 seeds = [each.value for each in layer.non_trainable_variables]
                 x, _ = layer.stateless_call(own, seeds, x, initial_state=jax.tree.leaves(state), mask=mask)
             return x

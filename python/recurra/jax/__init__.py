@@ -1,4 +1,4 @@
-"""Recurrent layers for JAX, computed by Recurra on a CPU."""
+"""Recurrent layers for JAX, computed by Recurra on a CPU or a GPU."""
 
 from recurra.jax._rnn import rnn
 

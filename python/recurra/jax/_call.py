@@ -4,17 +4,21 @@
     y, cells [T, *batch, H]    hn, cn [*batch, H]    reserve [T, *batch, bytes]
 
 A name with a "d" in front is that array's tangent or gradient. There may be any number of batch axes, so `vmap` adds
-one and reshapes nothing. On a CPU each row of the reserve stands alone, so it can be mapped and sharded as x is.
+one and reshapes nothing. Each row of the reserve stands alone, so it can be mapped and sharded as x is.
+
+A variant has no input weights: its x is the input terms, and it may have masks [*batch, G * H].
 """
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from recurra._stock import Variant
+
 Array = Any  # or its abstract value
 Arrays = dict[str, Array]
 
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-INPUTS = ("x", "h", "c", "lengths", "resets", *WEIGHTS)
+INPUTS = ("x", "h", "c", "lengths", "resets", "masks", *WEIGHTS)
 _BY_STEP = ("x", "resets", "y", "cells", "reserve")
 
 
@@ -25,6 +29,9 @@ class Call(NamedTuple):
     pass_: Literal["forward", "tangent", "backward"]
     operands: tuple[str, ...]
     results: tuple[str, ...]
+    platform: str = "cpu"  # or "gpu": the one whose reserve it has
+    tf32: bool = False
+    variant: Variant | None = None
 
     def named(self, operands: Sequence[Array]) -> Arrays:
         return dict(zip(self.operands, operands, strict=True))

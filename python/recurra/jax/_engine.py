@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from recurra import _core
 from recurra._cells import title_of
 from recurra._report import Kind, Run, note_left, note_run
+from recurra._stock import COUNTS
+from recurra.jax import _variants
 from recurra.jax._call import Array, Arrays, Call, batch_axis, by_axis
 
 DATA_TYPES = {jax.numpy.dtype(kind.name): kind for kind in _core.DataType}
@@ -20,36 +23,52 @@ _MOST_THREADS = 16  # each of XLA's threads that makes a call keeps a pool of th
 _SEQUENCES_A_THREAD = 4
 _EXACT_ROWS = 256  # so many rows leave no padding at the end of a reserve
 
-jax.ffi.register_ffi_target("recurra_forward", _core.XLA_FORWARD, platform="cpu")
-jax.ffi.register_ffi_target("recurra_backward", _core.XLA_BACKWARD, platform="cpu")
+for _platform in "cpu", "CUDA", "ROCM":
+    jax.ffi.register_ffi_target("recurra_forward", _core.XLA_FORWARD, platform=_platform)
+    jax.ffi.register_ffi_target("recurra_backward", _core.XLA_BACKWARD, platform=_platform)
+    jax.ffi.register_ffi_target("recurra_scan", _core.XLA_SCAN, platform=_platform)
+
+
+def _problem(call: Call, dtype: Any, inputs: int, hidden: int, steps: int, batch: int) -> _core.Problem:
+    problem = _core.Problem()
+    problem.cell, problem.type, problem.backend = _core.CellKind[call.kind], DATA_TYPES[dtype], call.backend
+    problem.input, problem.hidden, problem.device_kind = inputs, hidden, _core.DeviceKind[call.platform]
+    problem.steps, problem.batch, problem.rows = steps, batch, steps * batch
+    return problem
 
 
 @functools.lru_cache(maxsize=256)
-def _summary(kind: str, backend: str, dtype: np.dtype[np.generic], inputs: int, hidden: int) -> tuple[int, str]:
-    """The bytes in a row of the reserve, and the kernel's name. Neither depends on the batch."""
-    problem = _core.Problem()
-    problem.cell, problem.type, problem.backend = _core.CellKind[kind], DATA_TYPES[dtype], backend
-    problem.input, problem.hidden, problem.training = inputs, hidden, True
-    problem.steps, problem.batch, problem.rows = _EXACT_ROWS, 1, _EXACT_ROWS
-    plan = _core.Plan(problem)
-    return plan.reserve_bytes // _EXACT_ROWS, plan.explain()[0][2]
+def _on_cpu(call: Call, dtype: Any, inputs: int, hidden: int) -> _core.Plan:
+    """Neither its kernel nor a row of its reserve depends on the batch."""
+    problem = _problem(call, dtype, inputs, hidden, _EXACT_ROWS, 1)
+    problem.training = True
+    return _core.Plan.shared(problem)
 
 
 def _sizes(operands: Arrays) -> tuple[int, int]:
-    return operands["weight_ih"].shape[1], operands["weight_hh"].shape[1]
+    return operands["x"].shape[-1], operands["weight_hh"].shape[1]
+
+
+def _reserve_row(call: Call, operands: Arrays) -> tuple[Any, int]:
+    """Its type and its width. The handler checks that against the plan's."""
+    dtype, (inputs, hidden) = operands["x"].dtype, _sizes(operands)
+    if call.variant is not None:
+        return _variants.real_of(dtype), sum(_variants.saved_widths(call.variant))
+    if call.platform == "gpu":
+        return np.dtype(np.uint8), -(-COUNTS[call.kind].saved * hidden * dtype.itemsize // 16) * 16
+    return np.dtype(np.uint8), _on_cpu(call, dtype, inputs, hidden).reserve_bytes // _EXACT_ROWS
 
 
 def result_types(*avals: Array, call: Call) -> list[Array]:
-    """Raises what the engine would about the layer."""
+    """On a CPU it raises what the engine would about the layer."""
     operands = call.named(avals)
-    x, (inputs, hidden) = operands["x"], _sizes(operands)
-    reserve_width, _ = _summary(call.kind, call.backend, x.dtype, inputs, hidden)
+    x, (_, hidden), reserve_row = operands["x"], _sizes(operands), _reserve_row(call, operands)
     batch = [*x.sharding.spec, *[None] * x.ndim][1 : x.ndim - 1]
 
     def type_of(name: str) -> Array:
         if call.pass_ == "backward":
             return operands[name[1:]].update(weak_type=False)
-        dtype, width = (np.dtype(np.uint8), reserve_width) if name == "reserve" else (x.dtype, hidden)
+        dtype, width = reserve_row if name == "reserve" else (x.dtype, hidden)
         shape = (*x.shape[0 if batch_axis(name) else 1 : -1], width)
         sharding = NamedSharding(x.sharding.mesh, PartitionSpec(*by_axis(name, len(shape), batch)))
         return x.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
@@ -64,30 +83,51 @@ def _threads(x: Array) -> int:
 
 
 def run(call: Call, *arrays: Array) -> list[Array]:
-    """On one device, which is a CPU."""
-    results = result_types(*map(jax.typeof, arrays), call=call)
-    handler = jax.ffi.ffi_call(f"recurra_{call.pass_}", results)
-    return list(
-        handler(
-            *arrays,
-            buffers=" ".join(call.operands + call.results),
-            cell=call.kind,
-            direction="reverse" if call.reverse else "forward",
-            threads=str(_threads(call.named(arrays)["x"])),
-            backend=call.backend,
-        )
+    """On one device, of the call's platform."""
+    types, operands, on_gpu = (
+        result_types(*map(jax.typeof, arrays), call=call),
+        call.named(arrays),
+        call.platform == "gpu",
     )
+    attributes = {"platform": call.platform, "backend": call.backend, "tf32": str(int(call.tf32))}
+    attributes["threads"] = "1" if on_gpu else str(_threads(operands["x"]))
+    if on_gpu and "lengths" in operands:  # the halves of an int64, which JAX may not allow
+        lengths = jax.numpy.maximum(operands["lengths"], 0)
+        operands["lengths"] = jax.numpy.stack([lengths, jax.numpy.zeros_like(lengths)], -1)
+    if call.variant is not None:
+        results = _variants.run(call, operands, attributes | {"type": operands["x"].dtype.name})
+        return [results[name].astype(aval.dtype) for name, aval in zip(call.results, types, strict=True)]
+    buffers, direction = " ".join(call.operands + call.results), "reverse" if call.reverse else "forward"
+    handler = jax.ffi.ffi_call(f"recurra_{call.pass_}", types)
+    return list(handler(*operands.values(), buffers=buffers, cell=call.kind, direction=direction, **attributes))
 
 
 def _title(call: Call, operands: Arrays) -> str:
+    if call.variant is not None:
+        return call.variant.title()
     return title_of(call.kind, *_sizes(operands), direction="reverse" if call.reverse else "forward")
 
 
-def report_run(call: Call, operands: Arrays) -> None:
+def _kernels(call: Call, operands: Arrays) -> tuple[str, ...]:
+    """A GPU's are compiled now, and the handler then finds their plan."""
     x = operands["x"]
-    kind = Kind(_title(call, operands), "cpu", x.dtype.name, "train" if "reserve" in call.results else "infer")
-    _, kernel = _summary(call.kind, call.backend, x.dtype, *_sizes(operands))
-    note_run(Run(kind, x.shape[0], math.prod(x.shape[1:-1]), (kernel,), time.perf_counter(), 0.0, "JAX"))
+    if call.variant is not None:
+        return ("program",)
+    if call.platform == "cpu":
+        return (_on_cpu(call, x.dtype, *_sizes(operands)).explain()[0][2],)
+    problem = _problem(call, x.dtype, *_sizes(operands), x.shape[0], math.prod(x.shape[1:-1]))
+    problem.direction = _core.Direction.reverse if call.reverse else _core.Direction.forward
+    problem.batch_kind = _core.BatchKind.padded if "lengths" in operands else _core.BatchKind.dense
+    problem.bias, problem.resets = "bias_ih" in operands, "resets" in operands
+    problem.training, problem.tf32 = "reserve" in call.results, call.tf32
+    return tuple(dict.fromkeys(kernel for _, _, kernel, _ in _core.Plan.shared(problem).explain()))
+
+
+def report_run(call: Call, operands: Arrays) -> None:
+    x, started, kernels = operands["x"], time.perf_counter(), _kernels(call, operands)
+    precision = "tf32" if call.tf32 and call.platform == "gpu" else x.dtype.name
+    kind = Kind(_title(call, operands), call.platform, precision, "train" if "reserve" in call.results else "infer")
+    note_run(Run(kind, x.shape[0], math.prod(x.shape[1:-1]), kernels, started, time.perf_counter() - started, "JAX"))
 
 
 def report_left(call: Call, operands: Arrays, why: str) -> None:

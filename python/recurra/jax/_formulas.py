@@ -1,24 +1,14 @@
-"""Each pass as a `lax.scan`: for forward-mode and higher derivatives, for export, and for devices other than a CPU."""
+"""Each pass as a `lax.scan`: for forward-mode and higher derivatives, for export, and for other devices."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
+from recurra import _stock
 from recurra.jax._call import INPUTS, Array, Arrays, Call
 
-
-def _cell(kind: str, given: Array, recurrent: Array, h: Array, c: Array) -> tuple[Array, Array]:
-    """Return the next h, and the next c, which only an LSTM changes."""
-    if kind == "lstm":
-        i, f, g, o = jnp.split(given + recurrent, 4, -1)
-        c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-        return jax.nn.sigmoid(o) * jnp.tanh(c), c
-    if kind == "gru":
-        r, z, _ = jnp.split(jax.nn.sigmoid(given + recurrent), 3, -1)
-        n = jnp.tanh(jnp.split(given, 3, -1)[2] + r * jnp.split(recurrent, 3, -1)[2])
-        return n + z * (h - n), c
-    return (jnp.tanh if kind == "tanh" else jax.nn.relu)(given + recurrent), c
+_FUNCTIONS = _stock.functions_of(jnp, jax.nn.sigmoid, jax.lax.erf)
 
 
 def forward(call: Call, operands: Arrays) -> Arrays:
@@ -33,6 +23,15 @@ def forward(call: Call, operands: Arrays) -> Arrays:
         bias = real.get(f"bias_{side}")
         return product if bias is None else product + jax.lax.expand_dims(bias, range(rows.ndim - 1))
 
+    def cell(given: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        if call.variant is None:
+            return _stock.step(_FUNCTIONS, call.kind, given, linear(h, "hh"), h, c)
+        states, bias = (h, c) if call.kind == "lstm" else (h,), real.get("bias_hh")
+        bias = None if bias is None else jax.lax.expand_dims(bias, range(h.ndim - 1))
+        leaves = call.variant.leaves(given, states, real["weight_hh"], bias, real.get("masks"))
+        _, h, *others = _stock.formula_of(call.variant).evaluate(_FUNCTIONS, leaves)
+        return h, others[0] if others else c
+
     live = None if lengths is None else jax.vmap(lambda step: step < lengths)(jnp.arange(x.shape[0]))[..., None]
 
     def where_live(live: Array | None, value: Array, otherwise: Array) -> Array:
@@ -46,11 +45,11 @@ def forward(call: Call, operands: Arrays) -> Arrays:
     def step(state: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         given, live, start = row
         h, c = state if start is None else (jnp.where(start, 0, part) for part in state)
-        next_h, next_c = _cell(call.kind, given, linear(h, "hh"), h, c)
+        next_h, next_c = cell(given, h, c)
         kept = where_live(live, next_h, h), where_live(live, next_c, c)
         return kept, (where_live(live, next_h, 0), where_live(live, next_c, 0))
 
-    given = linear(where_live(live, x, 0), "ih")
+    given = where_live(live, x, 0) if call.variant else linear(where_live(live, x, 0), "ih")
     zeros = jnp.zeros_like(given[0, ..., :hidden])  # sharded as the batch is
     state = zeros + real.get("h", 0), zeros + real.get("c", 0)
     (hn, cn), (y, cells) = jax.lax.scan(step, state, (given, live, starts), reverse=call.reverse)

@@ -18,8 +18,8 @@ from jax.interpreters import ad, batching, mlir
 
 from recurra._report import listening
 from recurra.jax import _engine, _formulas, _sharding
-from recurra.jax._call import Array, Arrays, Call, batch_axis
-from recurra.jax._obstacles import platform_obstacle
+from recurra.jax._call import INPUTS, Array, Arrays, Call, batch_axis
+from recurra.jax._obstacles import kind_of, platform_obstacle
 
 _PRIMITIVE = Primitive("recurra_rnn")
 _PRIMITIVE.multiple_results = True
@@ -57,22 +57,43 @@ def _run_eagerly(*operands: Array, call: Call, reported: bool) -> Any:
 def _scan(call: Call, *operands: Array) -> list[Array]:
     if call.pass_ != "forward":
         return _formulas.derivatives(call, *operands)
-    results = _formulas.forward(call, call.named(operands))
+    return _with_empty_reserve(call, operands, _formulas.forward(call, call.named(operands)))
+
+
+def _with_empty_reserve(call: Call, operands: Sequence[Array], results: Arrays) -> list[Array]:
     types = zip(call.results, _engine.result_types(*map(jax.typeof, operands), call=call), strict=True)
     return [jnp.zeros(aval.shape, aval.dtype) if name == "reserve" else results[name] for name, aval in types]
+
+
+def _run_elsewhere(platform: str, call: Call, *arrays: Array) -> list[Array]:
+    """On another platform than it was traced for. The reserve has no use there, so backward runs forward again."""
+    operands, there = call.named(arrays), call._replace(platform=platform)
+
+    def run(call: Call, operands: Arrays) -> Arrays:
+        results = _sharding.run(call._replace(operands=tuple(operands)), *operands.values())
+        return dict(zip(call.results, results, strict=True))
+
+    if call.pass_ == "backward":
+        inputs = {name: each for name, each in operands.items() if name in INPUTS}
+        again = run(there._replace(pass_="forward", results=("y", "reserve")), inputs)
+        return list(run(there, operands | {"reserve": again["reserve"]}).values())
+    return _with_empty_reserve(
+        call, arrays, run(there._replace(results=tuple(n for n in call.results if n != "reserve")), operands)
+    )
 
 
 def _lower(context: Any, *operands: Any, call: Call, reported: bool) -> Any:
     """Only now is it known where the call will run."""
     module = context.module_context
-    why = next(filter(None, map(platform_obstacle, module.platforms)), None)
+    platform, *others = {*map(kind_of, module.platforms)}
     if module.lowering_parameters.for_export:
-        why = "an exported function must run without Recurra"
-    elif why:
+        why: str | None = "an exported function must run without Recurra"
+    elif why := "it is lowered for several platforms at once" if others else platform_obstacle(platform):
         warnings.warn(f"a recurrent layer is lowered as a plain lax.scan: {why}", RuntimeWarning, stacklevel=1)
     if why or not reported:
-        _report(call, context.avals_in, why or _pass_obstacle(call))
-    compute = _scan if why or _pass_obstacle(call) else _sharding.run
+        _report(call if why else call._replace(platform=platform), context.avals_in, why or _pass_obstacle(call))
+    compute = _sharding.run if platform == call.platform else functools.partial(_run_elsewhere, platform)
+    compute = _scan if why or _pass_obstacle(call) else compute
     return mlir.lower_fun(functools.partial(compute, call), multiple_results=True)(context, *operands)
 
 

@@ -11,9 +11,13 @@ import numpy as np
 from recurra import _core
 from recurra._backend import forced
 from recurra._cells import GATES
+from recurra._stock import Variant
 from recurra.jax import _engine, _formulas, _primitive
 from recurra.jax._call import WEIGHTS, Array, Arrays, Call
-from recurra.jax._obstacles import platform_obstacle
+from recurra.jax._obstacles import default_platform, platform_obstacle
+
+# The settings under which JAX's own float32 products on a GPU have TF32's precision, or less.
+_ROUNDING = (None, "default", "high", "bfloat16", "tensorfloat32", "TF32_TF32_F32", "BF16_BF16_F32", "F16_F16_F32")
 
 
 def rnn(
@@ -32,7 +36,7 @@ def rnn(
     `bias_hh`, in PyTorch's layout and gate order. `x` is [T, B, I] or [T, I]. `state` is `h`, or `(h, c)` for an LSTM,
     each [B, H] or [H]; None is zeros. `lengths` [B], `resets` [T, B] and `reverse` are as for `recurra.nn`'s layers.
 
-    Recurra computes it on a CPU. On any other device it is a `lax.scan`, with a warning.
+    Recurra computes it on a CPU or a GPU, at JAX's default matmul precision. On any other device it is a `lax.scan`, with a warning.
     """
     if not isinstance(kind, str) or kind not in GATES:
         raise ValueError(f"kind is {kind!r}; it must be one of {', '.join(map(repr, GATES))}")
@@ -56,17 +60,21 @@ def rnn(
     return results["y"], (results["hn"], results["cn"]) if kind == "lstm" else results["hn"]
 
 
-def run(kind: str, operands: Arrays, *, reverse: bool = False, cells: bool = False) -> Arrays:
+def run(
+    kind: str, operands: Arrays, *, reverse: bool = False, cells: bool = False, variant: Variant | None = None
+) -> Arrays:
     """For operands that are known to be good. There may be any number of batch axes, and either bias alone."""
     for name, other in (("bias_ih", "bias_hh"), ("bias_hh", "bias_ih")):
-        if name in operands and other not in operands:
+        if name in operands and other not in operands and variant is None:
             operands = operands | {other: jnp.zeros_like(operands[name])}
     results = ("y", "hn", *["cn"] * (kind == "lstm"), *["cells"] * cells)
-    call = Call(kind, reverse, forced.get(), "forward", (), results)
+    platform = default_platform()
+    tf32 = operands["x"].dtype == jnp.float32 and jax.config.jax_default_matmul_precision in _ROUNDING
+    call = Call(kind, reverse, forced.get(), "forward", (), results, platform, tf32, variant)
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.manual_axes:
         operands = _varying_alike(operands)
-    if why := platform_obstacle(jax.default_backend()):
+    if why := platform_obstacle(platform):
         warnings.warn(f"recurra.jax.rnn is a plain lax.scan here: {why}", RuntimeWarning, stacklevel=3)
     elif 0 < len(mesh.manual_axes) < len(mesh.axis_names):  # custom_partitioning fails there
         why = "it is within a shard_map over only some of the mesh's axes"

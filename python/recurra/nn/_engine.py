@@ -83,7 +83,7 @@ class Planned:
             problem.device_kind, problem.device_index = _core.DeviceKind.gpu, self.gpu
             problem.multiprocessors = share
         self.made_at = time.perf_counter()
-        self.plan = with_room(_core.Plan, problem)
+        self.plan = with_room(_core.Plan.shared, problem)
         self.seconds = time.perf_counter() - self.made_at
         if self.gpu is not None:  # on a CPU the engine keeps a workspace
             self.forward_elements = -(-self.plan.forward_bytes // dtype.itemsize)

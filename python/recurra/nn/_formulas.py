@@ -1,6 +1,6 @@
 """The stack in differentiable PyTorch operations, for forward-mode and higher derivatives only.
 
-This is the one other copy of src/math: the cells, and the dropout mask.
+The dropout mask is the one other copy of src/math/philox.hpp.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,25 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from recurra import _core
+from recurra import _core, _stock
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
 
 _WORD = 0xFFFFFFFF
-
-
-def _cell(settings: Settings, given: Tensor, recurrent: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the next h, before any projection, and the next c, which only an LSTM changes."""
-    if settings.cell == "lstm":
-        i, f, g, o = (given + recurrent).chunk(4, -1)
-        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        if settings.cell_clip is not None:
-            c = c.clamp(-settings.cell_clip, settings.cell_clip)
-        return o.sigmoid() * c.tanh(), c
-    if settings.cell == "gru":
-        r, z, _ = (given + recurrent).sigmoid().chunk(3, -1)
-        n = (given.chunk(3, -1)[2] + r * recurrent.chunk(3, -1)[2]).tanh()
-        return n + z * (h - n), c
-    return (given + recurrent).tanh() if settings.cell == "tanh" else (given + recurrent).relu(), c
+FUNCTIONS = _stock.functions_of(torch, torch.sigmoid, torch.erf)
 
 
 def _dropout(y: Tensor, key: Tensor, layer: int, probability: float) -> Tensor:
@@ -82,7 +68,8 @@ def _recur(
         boundary = step + 1 if reverse else step
         if grid.starts is not None and boundary < len(given):
             h, c = torch.where(grid.starts[boundary], 0, h), torch.where(grid.starts[boundary], 0, c)
-        next_h, next_c = _cell(settings, given[step], linear(h, weights[1], recurrent_bias), h, c)
+        recurrent = linear(h, weights[1], recurrent_bias)
+        next_h, next_c = _stock.step(FUNCTIONS, settings.cell, given[step], recurrent, h, c, settings.cell_clip)
         if settings.projection:
             next_h = linear(next_h, weights[-1])
         h, c = torch.where(grid.live[step], next_h, h), torch.where(grid.live[step], next_c, c)

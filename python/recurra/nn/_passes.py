@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recurra._stock import COUNTS
 from recurra.nn import _engine, _events, _flops
 from recurra.nn._arguments import check_operands
 from recurra.nn._autograd import records_gradients
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
 from recurra.nn._tracers import outside_dynamo
 
-_SAVED = {"lstm": 5, "gru": 4, "tanh": 1, "relu": 1}  # values a unit, as in src/math/cells.hpp
+_SAVED = {name: counts.saved for name, counts in COUNTS.items()}  # values a unit
 _OPERANDS = "Tensor x, Tensor? h0, Tensor? c0, Tensor? lengths, Tensor? resets, Tensor? key, Tensor[] weights"
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recurra import _stock
+from recurra.nn._formulas import FUNCTIONS
 from recurra.scanning._unfit import Unfit
 
 aten = torch.ops.aten
@@ -197,33 +199,20 @@ DRAWS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _terms(x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any, b_hh: Any) -> tuple[Tensor, Tensor]:
-    return torch.nn.functional.linear(x, w_ih, b_ih), torch.nn.functional.linear(h, w_hh, b_hh)
-
-
-def _lstm_cell(x: Tensor, hx: Sequence[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Any:
-    i, f, g, o = torch.add(*_terms(x, hx[0], w_ih, w_hh, b_ih, b_hh)).chunk(4, 1)
-    c = f.sigmoid() * hx[1] + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
-
-
-def _gru_cell(x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Tensor:
-    (xr, xz, xn), (hr, hz, hn) = (terms.chunk(3, 1) for terms in _terms(x, h, w_ih, w_hh, b_ih, b_hh))
-    candidate = (xn + (xr + hr).sigmoid() * hn).tanh()
-    return candidate + (xz + hz).sigmoid() * (h - candidate)
-
-
-def _elman_cell(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
-    def cell(x: Tensor, h: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Tensor:
-        return activation(torch.add(*_terms(x, h, w_ih, w_hh, b_ih, b_hh)))
+def _stock_cell(kind: str) -> Callable[..., Any]:
+    def cell(x: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Any:
+        h, c = hx if kind == "lstm" else (hx, None)
+        terms = torch.nn.functional.linear(x, w_ih, b_ih), torch.nn.functional.linear(h, w_hh, b_hh)
+        h, c = _stock.step(FUNCTIONS, kind, *terms, h, c)
+        return h if c is None else (h, c)
 
     return cell
 
 
 # These are replaced before they reach the dispatcher, where `install` would send them to the engine.
 STOCK_CELLS: dict[Any, Callable[..., Any]] = {
-    torch.lstm_cell: _lstm_cell,
-    torch.gru_cell: _gru_cell,
-    torch.rnn_tanh_cell: _elman_cell(torch.tanh),
-    torch.rnn_relu_cell: _elman_cell(torch.relu),
+    torch.lstm_cell: _stock_cell("lstm"),
+    torch.gru_cell: _stock_cell("gru"),
+    torch.rnn_tanh_cell: _stock_cell("tanh"),
+    torch.rnn_relu_cell: _stock_cell("relu"),
 }

@@ -43,7 +43,9 @@ def order_of(wanted: Sequence[Term], known: Container[Term]) -> list[Term]:
     return [term for term in terms if term in needed and term not in known]
 
 
-def compute(order: Sequence[Term], wanted: Sequence[Term], values: Values, real: torch.dtype, device: torch.device) -> list[Tensor]:
+def compute(
+    order: Sequence[Term], wanted: Sequence[Term], values: Values, real: torch.dtype, device: torch.device
+) -> list[Tensor]:
     for term in order:
         if term not in values:  # a custom term evaluates its own
             values[term] = (_custom if term.op == "custom" else _compute)(term, values, real, device)
@@ -76,7 +78,9 @@ def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device
     op, width, detail = term.op, term.width, term.detail
     x: list[Any] = [values[operand] if isinstance(operand, Term) else operand for operand in _operands(term)]
     if op == "constant":
-        return torch.full((), detail, dtype=real if abs(detail) <= _EXACT and detail == int(detail) else torch.float64, device=device).expand(1, 1, width)
+        return torch.full(
+            (), detail, dtype=real if abs(detail) <= _EXACT and detail == int(detail) else torch.float64, device=device
+        ).expand(1, 1, width)
     if op == "slice":
         return x[0].narrow(-1, detail, width)
     if op == "broadcast":

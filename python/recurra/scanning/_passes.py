@@ -24,7 +24,9 @@ class Pass:
         forms = zip(executable.output_widths + executable.state_widths, types, strict=True)
         self._forms = [None if place in unwritten else form for place, form in enumerate(forms)]
 
-    def run(self, event: str, steps: Steps, reverse: bool, leaves: Optionals, spare: list[Tensor], first: int = 0) -> list[Any]:
+    def run(
+        self, event: str, steps: Steps, reverse: bool, leaves: Optionals, spare: list[Tensor], first: int = 0
+    ) -> list[Any]:
         """An output from the `first` on takes the place of a `spare` leaf that is like it."""
         results: list[Tensor | None] = []
         spare = spare if self.kernel.works_in_place else []
@@ -75,12 +77,23 @@ class Passes:
                     asked[each].add(self.leaf_types[leaf])
         results = tuple(types.pop() if len(types) == 1 else program.trace.real for types in asked)
         sums = len(executable.state_widths) - len(program.updates)
-        leaves = *self.leaf_types, *[program.saved_type] * self.saved, *program.result_types, *[program.trace.real] * sums
+        leaves = (
+            *self.leaf_types,
+            *[program.saved_type] * self.saved,
+            *program.result_types,
+            *[program.trace.real] * sums,
+        )
 
         own = range(len(self.leaf_types), len(self.is_read))
         repeated = enumerate(executable.program.repeated_leaves())
-        repeats = {place: parts for place, parts in repeated if place not in whole and all(each in own for each in parts)}
-        spare = [leaf for leaf in (*own, *program.spent) if self.is_read[leaf] and not any(leaf in parts for parts in repeats.values())]
+        repeats = {
+            place: parts for place, parts in repeated if place not in whole and all(each in own for each in parts)
+        }
+        spare = [
+            leaf
+            for leaf in (*own, *program.spent)
+            if self.is_read[leaf] and not any(leaf in parts for parts in repeats.values())
+        ]
         launch = Pass(executable, executable.kernel(leaves, results, self.target), results, repeats)
         return Backward(launch, gradients, repeats, spare, [None] * sums)
 
@@ -136,7 +149,11 @@ class _Scan(torch.autograd.Function):
             for leaf, place, left in backward.gradients:
                 gradient = results[place]  # autograd sums it to the leaf's shape
                 if left >= 0:
-                    parts = [saved[each] for each in backward.repeats[left]] if left in backward.repeats else [results[left]]
+                    parts = (
+                        [saved[each] for each in backward.repeats[left]]
+                        if left in backward.repeats
+                        else [results[left]]
+                    )
                     gradient = _matrix_gradient(parts, gradient, passes.leaf_types[leaf], ctx.transposed[leaf])
                 gradients[leaf] = gradient if gradients[leaf] is None else gradients[leaf] + gradient
         return None, *gradients

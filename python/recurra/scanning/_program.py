@@ -78,7 +78,9 @@ class Program:
         # Once the engine has read these, nothing else will.
         shared = {operand for term in ancestors(given) for operand in term.operands}
         self.spent = [
-            at for at, (_, term) in enumerate(self.leaves) if term and (term.op == "product" or biased_product(term)) and term not in shared
+            at
+            for at, (_, term) in enumerate(self.leaves)
+            if term and (term.op == "product" or biased_product(term)) and term not in shared
         ]
         if not self._on_cpu:
             self._check_size()
@@ -124,7 +126,9 @@ class Program:
                 term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
             )
         if varies_by == "input" and self._hoisting is not Hoisting.ALL:
-            return self._hoisting is Hoisting.PRODUCTS and (term.op in ("product", "lookup") or bool(biased_product(term)))
+            return self._hoisting is Hoisting.PRODUCTS and (
+                term.op in ("product", "lookup") or bool(biased_product(term))
+            )
         return True
 
     def _kind_of(self, term: Term) -> str:

@@ -50,7 +50,12 @@ def scan(
     is stepped from Python with a warning, or with `strict` raises NotImplementedError.
     """
     if is_exporting():
-        return _loop(cell, arguments_of(cell, xs, state, lengths, resets, reverse, batch_first, True))
+        from recurra.scanning._export import Watched  # it imports Dynamo, which takes seconds
+
+        given, watched = arguments_of(cell, xs, state, lengths, resets, reverse, batch_first, True), Watched(cell)
+        return _loop(watched, given, watched.loop)
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break(msg="recurra.scan runs on its own kernels, between two graphs; use fullgraph=False")
     results: tuple[Any, Any] = _scan(cell, xs, state, lengths, resets, reverse, batch_first, strict)
     return results
 
@@ -147,7 +152,7 @@ def _arranged(given: Arguments, ys: Sequence[Tensor], outline: _nests.Outline) -
     return _nests.rebuild([y.transpose(0, 1) if given.batch_first and y.dim() > 1 else y for y in ys], outline)
 
 
-def _loop(cell: Cell, given: Arguments) -> tuple[Any, Any]:
+def _loop(cell: Cell, given: Arguments, loop: Callable[..., Any] = Steps.loop) -> tuple[Any, Any]:
     outlines = [None, given.state_outline]  # of the latest output and state
 
     def step(x: Sequence[Tensor], state: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -157,7 +162,7 @@ def _loop(cell: Cell, given: Arguments) -> tuple[Any, Any]:
         states, outlines[1] = _nests.flatten(new_state, "the cell's state")
         return outputs, states
 
-    ys, state = given.steps.loop(step, given.steps.without_padding(given.xs), given.state)
+    ys, state = loop(given.steps, step, given.steps.without_padding(given.xs), given.state)
     return _arranged(given, ys, outlines[0]), _nests.rebuild(state, outlines[1])
 
 

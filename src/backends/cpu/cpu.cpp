@@ -122,7 +122,7 @@ class CpuPackedWeights final : public PackedWeights {
  public:
   CpuPackedWeights(const Problem& problem, const ModelWeights& given)
       : choice_(problem.backend), kernels_(choice_.set().single_precision(problem.cell, DataType::float32)) {
-    const VariantCells* variant =
+    const OnnxCells* variant =
         given.variant.plain() ? nullptr : &variant_.emplace(problem, given.variant, choice_.set());
     const auto codings = [&](Index index) {
       return given.codings.empty() ? WeightsOf<Coding>{} : given.codings[index];
@@ -157,7 +157,7 @@ class CpuPackedWeights final : public PackedWeights {
 
   Choice choice_;
   Kernels<float> kernels_;
-  std::optional<VariantCells> variant_;
+  std::optional<OnnxCells> variant_;
   std::optional<Memory> memory_;
   std::vector<Prepacked<float>> layers_;
 };

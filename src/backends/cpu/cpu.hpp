@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "cell/onnx.hpp"
+#include "cell/stock.hpp"
 #include "core/precision.hpp"
 
 namespace recurra::cpu {
@@ -32,7 +32,7 @@ Precision first_input_precision(Precision wanted, Index input, Index hidden);
 struct ModelWeights {
   std::span<const Weights> weights;
   std::span<const WeightsOf<Coding>> codings = {};  // none for float32; precisions are alike in both directions
-  Variant variant = {};
+  CellOptions variant = {};
   std::span<const void* const> peepholes = {};  // [3, H] for each of `weights`, if the variant has them
 };
 

@@ -115,10 +115,10 @@ struct CellForward {
 template <class Real>
 using CellKernel = void (*)(const CellRange<Real>& range, const CellForward<Real>& operands);
 
-// For a Variant with the usual activations. When a GRU resets first, `forward` takes two gates' recurrent terms and
+// For a CellOptions with the usual activations. When a GRU resets first, `forward` takes two gates' recurrent terms and
 // writes the reset h, and `candidate` takes the product of that.
 template <class Real>
-struct VariantKernels {
+struct OnnxKernels {
   CellKernel<Real> forward, candidate;
 };
 
@@ -197,7 +197,7 @@ struct InstructionSet {
   const char* name;
   Kernels<float> (*single_precision)(CellKind cell, DataType type);
   Kernels<double> (*double_precision)(CellKind cell, DataType type);
-  VariantKernels<float> (*variant)(CellKind cell, bool reset_before);
+  OnnxKernels<float> (*variant)(CellKind cell, bool reset_before);
   const Multipliers* multipliers;  // null for none
   // Runs `rounds` of multiply-adds that wait for nothing, and returns how many floating-point operations that was.
   double (*multiply_adds)(Index rounds);

@@ -12,7 +12,7 @@ namespace recurra::cpu {
 template <class Real>
 struct Prepacked {
   void* memory = nullptr;
-  const VariantCells* variant = nullptr;          // null for PyTorch's cell
+  const OnnxCells* variant = nullptr;             // null for PyTorch's cell
   Multiplier<Real> input, recurrent, projection;  // the best for each one's precision, if there is any
 };
 
@@ -47,7 +47,7 @@ struct Layer {
   Problem problem;
   Kernels<Real> kernels;
   std::optional<Prepacked<Real>> prepacked;
-  const VariantCells* variant;
+  const OnnxCells* variant;
   CellCounts cell;
   Index input, hidden, state;  // widths
   Method<Real> by_input, by_state, by_projection;

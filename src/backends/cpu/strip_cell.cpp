@@ -67,7 +67,7 @@ std::pair<Rows<const float>, Index> StripCell::source(Index leaf, const CellForw
   return {{operands.peepholes[leaf - cell::kPeepholes] + unit, 0}, 1};
 }
 
-VariantCells::VariantCells(const Problem& problem, Variant variant, const InstructionSet& set)
+OnnxCells::OnnxCells(const Problem& problem, CellOptions variant, const InstructionSet& set)
     : options(std::move(variant)) {
   if (options.activations.empty() && !options.coupled) {
     compiled = set.variant(problem.cell, options.reset_before);
@@ -77,7 +77,7 @@ VariantCells::VariantCells(const Problem& problem, Variant variant, const Instru
   const Index gates = counts_of(problem.cell).gates;
   for (int direction = 0; direction < problem.directions(); ++direction) {
     std::deque<StripCell>& cells = by_direction[direction];
-    for (const cell::Program& program : cell::onnx_programs(problem.cell, options, direction, StripCell::kWidth)) {
+    for (const cell::Program& program : cell::unit_programs(problem.cell, options, direction, StripCell::kWidth)) {
       cells.emplace_back(program, kernels, gates, options.reset_before ? 2 - std::ssize(cells) : gates);
     }
   }

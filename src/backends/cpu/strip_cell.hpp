@@ -3,11 +3,11 @@
 #include <deque>
 
 #include "backends/cpu/schedule.hpp"
-#include "cell/onnx.hpp"
+#include "cell/stock.hpp"
 
 namespace recurra::cpu {
 
-// One of `cell::onnx_programs`, in the place of a compiled CellKernel.
+// One of `cell::unit_programs`, in the place of a compiled CellKernel.
 class StripCell {
  public:
   static constexpr Index kWidth = 256;  // of the program
@@ -28,11 +28,11 @@ class StripCell {
 };
 
 // The cells of a Model that is not plain: for each direction, one for each recurrent product of a step.
-struct VariantCells {
-  VariantCells(const Problem& problem, Variant variant, const InstructionSet& set);
+struct OnnxCells {
+  OnnxCells(const Problem& problem, CellOptions variant, const InstructionSet& set);
 
-  Variant options;
-  VariantKernels<float> compiled{};  // where there are any, since a small layer takes up to twice as long as a program
+  CellOptions options;
+  OnnxKernels<float> compiled{};  // where there are any, since a small layer takes up to twice as long as a program
   std::array<std::deque<StripCell>, 2> by_direction;  // otherwise
 };
 

@@ -2,12 +2,15 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <fstream>
 #include <numeric>
 #include <random>
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/scan.hpp"
 #include "cell/derive.hpp"
+#include "cell/emit.hpp"
+#include "cell/stock.hpp"
 #include "cell/term.hpp"
 #include "core/memory.hpp"
 #include "support/refusal.hpp"
@@ -182,6 +185,33 @@ TEST(Program, AnInstructionThatDoesNotFitIsRefused) {
   }
   EXPECT_TRUE(refuses([&] { program.add_update(narrow, row); }, "cannot be the next"));
   EXPECT_TRUE(refuses([] { op_named("relu"); }, "no operation 'relu'"));
+}
+
+TEST(StockCells, TheCompiledOnesAreWhatTheirProgramsEmit) {
+  EXPECT_EQ(text(std::ifstream(RECURRA_STOCK_CELLS).rdbuf()), emit_stock_cells()) << "run `make cells`";
+}
+
+TEST(StockCells, AnUnknownOneIsRefused) {
+  const auto unknown = static_cast<CellKind>(4);
+  EXPECT_THROW(counts_of(unknown), Error);
+  EXPECT_THROW(unit_programs(unknown, {}, 0, 1), Error);
+}
+
+TEST(ProgramText, HoldsAllOfAProgram) {
+  Program program = layer_program(
+      CellKind::gru, {.activations = {{Activation::Kind::gelu}, {Activation::Kind::selu, 0.1, 1e-300}}}, 3, true, true);
+  program.add_output(program.add({Op::gather, 2, {0}, 0, 0, {4, 1}}));
+  const Program read = Program::from_text(program.to_text());
+  ASSERT_EQ(read.size(), program.size());
+  for (Value value = 0; value < read.size(); ++value) {
+    const auto fields = [](const Instruction& a) {
+      return std::tie(a.op, a.width, a.operands, a.number, a.extent, a.columns);
+    };
+    EXPECT_EQ(fields(read[value]), fields(program[value]));
+  }
+  EXPECT_EQ(read.outputs(), program.outputs());
+  EXPECT_EQ(read.updates().at(0).next, program.updates().at(0).next);
+  EXPECT_THROW(Program::from_text(program.to_text().substr(0, 50)), Error);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ class Narrow : public testing::TestWithParam<std::string> {
     return problem;
   }
   static Model quantized(const Problem& problem, const Operands& operands, Precision precision,
-                         const Variant& variant = {}) {
+                         const CellOptions& variant = {}) {
     return model_of(forced(problem), operands, variant, operands.x, precision);
   }
 };
@@ -67,8 +67,9 @@ TEST_P(Narrow, AQuantizedModelOfEveryCellIsNearTheReference) {
 
 TEST_P(Narrow, OnnxVariantsStayNearTheirFloatModelsAndThreadsChangeNothing) {
   const Batch batch = Batch::dense(8, 2);
-  for (const auto& [cell, variant] : {std::pair<CellKind, Variant>{CellKind::lstm, {.gate_clip = 1, .peepholes = true}},
-                                      {CellKind::gru, {.reset_before = true}}}) {
+  for (const auto& [cell, variant] :
+       {std::pair<CellKind, CellOptions>{CellKind::lstm, {.gate_clip = 1, .peepholes = true}},
+        {CellKind::gru, {.reset_before = true}}}) {
     const Problem problem = {.cell = cell, .input = 77, .hidden = 283};
     const Operands operands = random_operands(problem, batch);
     const Values expected = run(quantized(problem, operands, Precision::float32, variant), batch, operands).y;

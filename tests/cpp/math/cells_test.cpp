@@ -1,11 +1,11 @@
-#include "math/cells.hpp"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <limits>
 #include <random>
 #include <utility>
+
+#include "math/stock_cells.hpp"
 
 namespace recurra::math {
 namespace {

@@ -85,7 +85,7 @@ TEST(Stream, NeverAllocatesOnceMadeEvenInItsFirstStep) {
   const std::vector<Weights> weights(2, {values.data(), values.data(), values.data(), values.data()});
   for (const CellKind cell : {CellKind::lstm, CellKind::gru, CellKind::tanh}) {
     for (const Index sequences : {1, 200}) {
-      Variant variant = {.reset_before = cell == CellKind::gru};
+      CellOptions variant = {.reset_before = cell == CellKind::gru};
       variant.activations.resize(cell == CellKind::tanh ? 1 : 0, {Activation::Kind::softsign});
       const Model model = Model::quantized({.cell = cell, .input = 7, .hidden = 200, .layers = 2, .threads = 4},
                                            {.weights = weights, .variant = variant},

@@ -13,7 +13,8 @@ namespace recurra::test {
 namespace {
 
 // One layer of ONNX's equations, for one sequence.
-Values onnx_reference(const Problem& problem, const Operands& operands, const Variant& variant, const Values& peep) {
+Values onnx_reference(const Problem& problem, const Operands& operands, const CellOptions& variant,
+                      const Values& peep) {
   const Index hidden = problem.hidden;
   const WeightsOf<Values>& weights = operands.weights[0];
   const auto term = [&](const Values& matrix, const Values& bias, const double* left, Index width, Index row) {
@@ -90,7 +91,7 @@ TEST_P(Models, EveryCellDirectionAndBatchKindMeetsTheErrorRule) {
 TEST_P(Models, OnnxVariantsFollowTheirEquationsOnOneThreadAndSeveral) {
   const Activation sigmoid = {Activation::Kind::sigmoid};  // naming them makes the cell a program
   const Activation tanh = {Activation::Kind::tanh};
-  const std::vector<std::pair<CellKind, Variant>> cases = {
+  const std::vector<std::pair<CellKind, CellOptions>> cases = {
       {CellKind::lstm, {.peepholes = true}},
       {CellKind::lstm, {.gate_clip = 0.5, .peepholes = true, .activations = {sigmoid, tanh, tanh}}},
       {CellKind::gru, {.reset_before = true, .activations = {sigmoid, tanh}}},
@@ -158,7 +159,7 @@ TEST(Model, ThreadsMayShareOne) {
 }
 
 TEST(Model, WhatItCannotServeIsRefusedByName) {
-  const auto make = [](const Problem& problem, const Variant& variant = {}) {
+  const auto make = [](const Problem& problem, const CellOptions& variant = {}) {
     return [=] { model_of(problem, random_operands(problem, Batch::dense(1, 1)), variant); };
   };
   constexpr auto kUnsupported = ErrorKind::unsupported;

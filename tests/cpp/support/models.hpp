@@ -12,7 +12,7 @@ inline Floats floats(const Values& values) { return {values.begin(), values.end(
 inline Values doubles(const Floats& values) { return {values.begin(), values.end()}; }
 
 // The weights that it is made from are gone by the time it runs.
-inline Model model_of(const Problem& problem, const Operands& operands, const Variant& variant = {},
+inline Model model_of(const Problem& problem, const Operands& operands, const CellOptions& variant = {},
                       const Values& peepholes = {}, Precision precision = Precision::float32) {
   std::vector<WeightsOf<Floats>> held(operands.weights.size());
   std::vector<Weights> weights(held.size());

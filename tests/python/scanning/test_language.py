@@ -402,7 +402,9 @@ _STEP = st.tuples(
 def test_random_cells_meet_the_error_rule(device, part):
     backends = INSTRUCTION_SETS if device == "cpu" else [*filter(has_strategy, STRATEGIES)]
     choices = (st.sampled_from(each) for each in ([17, 2, 40], [5, 1, 50], backends[part:] + backends[:part]))
-    cases = given(st.lists(_STEP, min_size=2, max_size=12), st.lists(st.integers(0, 99), min_size=2, max_size=4), *choices)
+    cases = given(
+        st.lists(_STEP, min_size=2, max_size=12), st.lists(st.integers(0, 99), min_size=2, max_size=4), *choices
+    )
     seed(part)(settings(database=None, deadline=None, max_examples=10)(cases(check_random_cell)))()
 
 

@@ -3,10 +3,10 @@
 #include "backends/cpu/simd/arithmetic.hpp"
 #include "backends/cpu/simd/edges.hpp"
 #include "backends/cpu/simd/formats.hpp"
+#include "backends/cpu/simd/onnx_steps.hpp"
 #include "backends/cpu/simd/peaks.hpp"
 #include "backends/cpu/simd/product.hpp"
 #include "backends/cpu/simd/solo.hpp"
-#include "backends/cpu/simd/variant_steps.hpp"
 
 namespace recurra::cpu::simd {
 
@@ -59,7 +59,7 @@ constexpr InstructionSet instruction_set(const char* name, const Multipliers* mu
   return {name,
           &kernels_of<Single>,
           &kernels_of<Simd<Isa, double>>,
-          &VariantSteps<Single>::of,
+          &OnnxSteps<Single>::of,
           multipliers,
           &multiply_adds<Single>,
           &read<Single>};

@@ -146,7 +146,8 @@ struct TensorJobs {
       const Byte* rows[at_once];
       float scales[2 * at_once];
       RECURRA_UNROLL
-      for (int n = 0; n < at_once; ++n) rows[n] = inputs + least(first + 8 * n + lane / 4, kSequences - 1) * kPitch + lane % 4 * 16;
+      for (int n = 0; n < at_once; ++n)
+        rows[n] = inputs + least(first + 8 * n + lane / 4, kSequences - 1) * kPitch + lane % 4 * 16;
       const auto sequence_of = [&](int i) { return first + i / 2 * 8 + lane % 4 * 2 + i % 2; };
       RECURRA_UNROLL
       for (int i = 0; i < 2 * at_once; ++i)

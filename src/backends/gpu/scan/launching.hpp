@@ -41,7 +41,7 @@ class Runner : public Scan {
   [[nodiscard]] int real_bytes() const { return problem_.precision == ScanPrecision::float64 ? 8 : 4; }
 
   std::vector<bool> is_matrix_;  // by leaf
-  std::vector<Index> widths_;  // of the results
+  std::vector<Index> widths_;    // of the results
   std::vector<Matrix> matrices_;
 };
 

@@ -46,7 +46,8 @@ int input_bytes(const TeamTiling& team, const StageTiling& stage) {
   return stage.slots * team.sequences * stage.input_pitch(team.format);
 }
 int partial_bytes(const TeamTiling& team, const Division& division) {
-  return (division.tiling().direct ? 0 : division.most_jobs()) * team.sequences * StageTiling::partial_pitch(team.format);
+  return (division.tiling().direct ? 0 : division.most_jobs()) * team.sequences *
+         StageTiling::partial_pitch(team.format);
 }
 int addends_in_row(const TeamTiling& team, const StageTiling& stage) {
   return team.reach == Reach::grid ? 1 : stage.addends;
@@ -82,8 +83,10 @@ double stage_cycles(const DeviceProperties& device, const TeamTiling& team, cons
   const double row_bytes = real_bytes(team.format) * kJobRows;
   const int copies = team.reach == Reach::cluster ? stage.readers : 1;
   const double encoding = 150.0 * ceil_div(team.owned * stage.chunks * stage.value_packets(team.format), team.threads);
-  const double adding = stage.direct ? -kMeeting : (50.0 + 10 * stage.longest) *
-                        ceil_div(stage.strands * team.sequences * StageTiling::sum_packets(team.format), team.threads);
+  const double adding =
+      stage.direct ? -kMeeting
+                   : (50.0 + 10 * stage.longest) *
+                         ceil_div(stage.strands * team.sequences * StageTiling::sum_packets(team.format), team.threads);
   const double sums = 1.0 * team.owned * stage.addends * stage.rows * real_bytes(team.format);
   return 2 * kMeeting + encoding + adding + multiply_cycles(device, team, division) +
          (2 * partial_bytes(team, division) + sums) / kSharedRate +

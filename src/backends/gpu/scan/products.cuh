@@ -38,7 +38,8 @@ class Products {
     RECURRA_UNROLL
     for (int job = 0; job < S.jobs; ++job) {
       slots[job] = Exchange::entry(S.jobs_at() + 2 * number_of(job) + 1);
-      targets[job] = S.direct && slots[job] >= 0 ? Exchange::entry(S.strands_at(T.warps()) + 3 * number_of(job) + 2) : 0;
+      targets[job] =
+          S.direct && slots[job] >= 0 ? Exchange::entry(S.strands_at(T.warps()) + 3 * number_of(job) + 2) : 0;
     }
     exchange.receive_inputs(slots[0] >= 0);
     RECURRA_UNROLL
@@ -46,7 +47,8 @@ class Products {
       if (slots[job] < 0) continue;
       Job::template run<S.chunk, T.sequences, Exchange::kPitch>(
           [&](int i) { return is_held(i) ? held_[job][held_before(i)] : shared(job, i); },
-          Exchange::input(slots[job], 0, 0), [&]<class Sums>(int sequence, int index, const Sums& sums) {
+          Exchange::input(slots[job], 0, 0),
+          [&]<class Sums>(int sequence, int index, const Sums& sums) {
             if constexpr (S.direct) {
               exchange.send_sums(sequence, targets[job] + index, packet_of(sums.of));
             } else {
@@ -100,7 +102,8 @@ class Products {
         RECURRA_UNROLL
         for (V& value : values) value *= scale.up();
         if (sends) exchange.send_input(readers, sequence, packet, Job::encoded(values));
-        if (sends && packet == 0) exchange.send_input(readers, sequence, packets, {bits_of(scale.down_for_inputs()), 0, 0, 0});
+        if (sends && packet == 0)
+          exchange.send_input(readers, sequence, packets, {bits_of(scale.down_for_inputs()), 0, 0, 0});
       } else if (sends) {
         exchange.send_input(readers, sequence, packet, packet_of(values));
       }
@@ -112,7 +115,8 @@ class Products {
     const int first = packet * Job::kValues;
     const int left = S.regular ? Job::kValues : Exchange::entry(S.common_at + 2 * chunk + 1) - first;
     const int start = S.regular || S.chunks == 1 ? chunk * S.chunk : Exchange::entry(S.common_at + 2 * chunk);
-    const Byte* from = shared_memory() + row * T.row_bytes + (S.operands_at + start + (left > 0 ? first : 0)) * sizeof(V);
+    const Byte* from =
+        shared_memory() + row * T.row_bytes + (S.operands_at + start + (left > 0 ? first : 0)) * sizeof(V);
     RECURRA_UNROLL
     for (int some = 0; some < Job::kValues; some += at_once) {
       const auto numbers = place_as<const Numbers<V>>(from + some * sizeof(V));

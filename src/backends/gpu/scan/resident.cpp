@@ -15,9 +15,9 @@ std::string_view name_of(Reach reach) { return kStrategyNames.at(static_cast<int
 std::string format_text(Format format) { return text("scan::Format::", kFormatNames.at(static_cast<int>(format))); }
 
 std::string tiling_text(const StageTiling& s) {
-  return braced({s.chunk, s.chunks, s.jobs, s.held, s.slots, s.strands, s.addends, s.readers, s.rows, s.longest, s.regular, s.direct,
-                 s.operands_at, s.results_at, s.inputs_at, s.partials_at, s.weights_at, s.common_at, s.own_at,
-                 s.ring_at, s.records_at});
+  return braced({s.chunk,     s.chunks,      s.jobs,       s.held,      s.slots,  s.strands,     s.addends,
+                 s.readers,   s.rows,        s.longest,    s.regular,   s.direct, s.operands_at, s.results_at,
+                 s.inputs_at, s.partials_at, s.weights_at, s.common_at, s.own_at, s.ring_at,     s.records_at});
 }
 
 std::string plan_text(const TeamPlan& plan, const DeviceProperties& device) {
@@ -32,8 +32,9 @@ std::string plan_text(const TeamPlan& plan, const DeviceProperties& device) {
   table.push_back(0);  // an array may not be empty, so the next has one to spare too
   std::string stages;
   for (const StageTiling& stage : plan.stages) stages += tiling_text(stage) + ", ";
-  const std::array<std::string, 3> exchanges = {"WithinBlock<team, S>", "WithinCluster<team, S, Mbarrier>",
-                                                text("WithinGrid<team, S, ", device.posts_packets, ", ", std::getenv("GATE") != nullptr, ">")};
+  const std::array<std::string, 3> exchanges = {
+      "WithinBlock<team, S>", "WithinCluster<team, S, Mbarrier>",
+      text("WithinGrid<team, S, ", device.posts_packets, ", ", std::getenv("GATE") != nullptr, ">")};
   const std::array numbers = {t.threads,  t.blocks,      t.sequences,      t.owned,       t.row_bytes,   t.totals_at,
                               t.table_at, t.arrivals_at, t.common_entries, t.own_entries, t.ring_packets};
   return text(

@@ -41,10 +41,13 @@ ScanProblem with_precision(const cell::Program& program, ScanProblem problem, co
 
 }  // namespace
 
-std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& asked) {
+std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& problem) {
+  return make_scan(open_runtime(problem.device_index), program, problem);
+}
+
+std::unique_ptr<Scan> make_scan(Runtime& runtime, const cell::Program& program, const ScanProblem& asked) {
   const Request request(asked.backend);
   check(program, asked, request);
-  Runtime& runtime = open_runtime(asked.device_index);
   const ScanProblem problem = with_precision(program, asked, runtime.properties());
   const Hardware hardware = share_of(hardware_of(runtime), problem.multiprocessors);
   const scan::Lowered lowered = scan::lower(program);

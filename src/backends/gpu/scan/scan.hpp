@@ -12,6 +12,8 @@
 
 namespace recurra::gpu {
 
+class Runtime;
+
 enum class ScanPrecision {
   ten_bits,  // float32 arithmetic, whose products round their operands as TF32 does, on a device that has it
   float32,   // but if every matrix has 16 bits, as above
@@ -56,6 +58,8 @@ class Scan {
 constexpr Index kMostScanTensors = 240;
 
 // May compile. The batch is not empty.
-std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& asked);
+std::unique_ptr<Scan> make_scan(const cell::Program& program, const ScanProblem& problem);
+// On this device, whatever the problem names.
+std::unique_ptr<Scan> make_scan(Runtime& runtime, const cell::Program& program, const ScanProblem& asked);
 
 }  // namespace recurra::gpu

@@ -62,7 +62,7 @@ Schedule::Load Schedule::load(const Lowered& lowered, int threads) const {
     const Life& life = lives[i];
     const Index turns = divide_up(node.width, threads);
     if (life.kept) load.kept += turns;
-    if (life.fetched || (life.kept && (life.fresh || life.made == kBeforeSteps))) {
+    if (life.fetched || node.kind == Node::state || (life.kept && life.made == kBeforeSteps)) {
       changes[kBeforeSteps] += turns;
     } else if (life.kept) {
       changes[life.made] += turns;

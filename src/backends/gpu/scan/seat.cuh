@@ -166,7 +166,8 @@ struct Seat {
   template <class T>
   [[nodiscard]] RECURRA_INLINE typename Raw<T>::Memory* address(int number, int when, int row, int index) const {
     const Tensor& tensor = arguments.tensors[number];
-    auto* first = advanced(advanced(static_cast<typename Raw<T>::Memory*>(tensor.data), when, tensor.outer), row, tensor.inner);
+    auto* first =
+        advanced(advanced(static_cast<typename Raw<T>::Memory*>(tensor.data), when, tensor.outer), row, tensor.inner);
     return advanced(first, index, sizeof(T));
   }
 

@@ -53,9 +53,9 @@ struct StageTiling {
   int slots, strands;                      // the most that a block has; a slot holds a chunk of every sequence
   int addends, readers;                    // and the most blocks that need one chunk
   int rows, longest;                       // of all results, and the most jobs in a strand
-  bool regular;       // every chunk is whole, follows the one before, and has all its readers
-  bool direct;        // every strand is one job on tensor cores, which sends its own sums
-  int operands_at, results_at;  // in a sequence's row, in numbers
+  bool regular;                            // every chunk is whole, follows the one before, and has all its readers
+  bool direct;                             // every strand is one job on tensor cores, which sends its own sums
+  int operands_at, results_at;             // in a sequence's row, in numbers
   int inputs_at, partials_at, weights_at;  // in shared memory
   int common_at, own_at;                   // in the table
   int ring_at;                             // in packets

@@ -30,7 +30,9 @@ class Writer {
     return text(tables_, "struct Cell {\nusing V = ", device_type(real_of(problem_)), ";\nusing Seat = scan::Seat<V, ",
                 device_type(seating_.operand), ", ", seating_.threads, ", ", seating_.shuffles, ", ",
                 problem_.leaves.size() + problem_.results.size(), ">;\nstatic constexpr int kAhead = ", seating_.ahead,
-                ", kStages = ", lowered_.stages.size(), ";\n", members, entries_, "RECURRA_INLINE void begin(const Seat& at) {\n", lookups_, begin, "}\nRECURRA_INLINE void fetch(const Seat& at, int turn) {\n", fetch,
+                ", kStages = ", lowered_.stages.size(), ";\n", members, entries_,
+                "RECURRA_INLINE void begin(const Seat& at) {\n", lookups_, begin,
+                "}\nRECURRA_INLINE void fetch(const Seat& at, int turn) {\n", fetch,
                 "}\ntemplate <int kSegment>\nRECURRA_INLINE void run(const Seat& at, int turn) {\n", segments,
                 "}\nRECURRA_INLINE void end(const Seat& at) {\n", end, "}\n};\n");
   }
@@ -103,7 +105,8 @@ class Writer {
   }
 
   std::string place(const Node& node, std::string_view time) {
-    return text(node.source, ", ", time, ", ", node.op == Op::parameter ? "0" : "at.sequence", ", ", access(node).listed());
+    return text(node.source, ", ", time, ", ", node.op == Op::parameter ? "0" : "at.sequence", ", ",
+                access(node).listed());
   }
   std::string loaded(const Node& node, std::string_view time) {
     return text("at.read<", leaf_type(node), ">(", place(node, time), ")");
@@ -137,8 +140,8 @@ class Writer {
         return text("at.board[", access(node).wanted, " ? ", access(node).index(), " : 0]");
       case Node::product: {
         const StagePlace& stage = seating_.stages[node.source];
-        return text("at.result<", stage.addends, ", ", lowered_.stages[node.source].result_width, ">(", stage.results_at,
-                    " + (", access(node).wanted, " ? ", access(node).index(), " : 0))");
+        return text("at.result<", stage.addends, ", ", lowered_.stages[node.source].result_width, ">(",
+                    stage.results_at, " + (", access(node).wanted, " ? ", access(node).index(), " : 0))");
       }
       case Node::collect: {
         const char* column = node.width == 1 ? "[0]" : "[c]";

@@ -4,7 +4,7 @@
 #include "backends/gpu/support/activations.cuh"
 #include "backends/gpu/support/arguments.hpp"
 #include "device.cuh"
-#include "math/cells.hpp"
+#include "math/stock_cells.hpp"
 
 namespace recurra::gpu {
 

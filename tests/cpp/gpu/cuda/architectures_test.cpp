@@ -8,6 +8,7 @@
 #include "backends/gpu/probes/bare_exchange.hpp"
 #include "backends/gpu/vendor/cuda/compiler.hpp"
 #include "backends/gpu/vendor/cuda/libraries.hpp"
+#include "gpu/compiled_cells.hpp"
 #include "gpu/cuda/devices.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/suite.hpp"
@@ -89,6 +90,7 @@ TEST_P(Card, CompilesAKernelOfEachKindThatItIsOffered) {
   const std::unique_ptr<Compiler> compiler = make_compiler();
   for (const auto& kind : kinds)
     EXPECT_EQ(error_of([&] { std::ignore = compiler->compile(kind.second, hardware.properties.architecture); }), "");
+  expect_cells_to_compile(hardware.properties, make_compiler());
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "backends/gpu/planner.hpp"
 #include "backends/gpu/probes/bare_exchange.hpp"
+#include "gpu/compiled_cells.hpp"
 #include "gpu/helpers.hpp"
 #include "gpu/hip/devices.hpp"
 #include "gpu/hip/rocm.hpp"
@@ -70,6 +71,8 @@ TEST_P(Hiprtc, CompilesWhatTheSuiteLeavesOutWithoutSpilling) {
   }
   for (const KernelSource& source : sources) expect_clean(source);
 }
+
+TEST_P(Hiprtc, CompilesCellPrograms) { expect_cells_to_compile(amd_device(GetParam()), make_compiler()); }
 
 TEST_P(Hiprtc, GivesWaitsADeadlineAndTakesAnArchitecturesFeatures) {
   const KernelSource waiting = exchange_source(Strategy::grid);

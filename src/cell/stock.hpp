@@ -1,14 +1,16 @@
+// The stock cells, as programs. All that computes one is made from these: see emit.hpp, and recurra/_stock.py.
 #pragma once
 
 #include <cmath>
 #include <limits>
 
 #include "cell/program.hpp"
+#include "cell/unit_leaves.hpp"
 #include "core/problem.hpp"
 
 namespace recurra {
 
-// One of ONNX's, with the parameters that it gives them.
+// One of ONNX's, with the parameters that it gives them, or after those one of Keras's.
 struct Activation {
   enum class Kind {
     sigmoid,
@@ -21,14 +23,22 @@ struct Activation {
     hard_sigmoid,
     elu,
     softsign,
-    softplus
+    softplus,
+
+    selu,  // beta times an ELU
+    silu,
+    hard_silu,
+    gelu,
+    mish,
+    relu6,
+    exponential
   };
   Kind kind;
   double alpha = 0, beta = 0;
 };
 
-// How an ONNX node's cell departs from PyTorch's. Only a Model runs these.
-struct Variant {
+// How a cell of ONNX or of Keras departs from PyTorch's.
+struct CellOptions {
   double gate_clip = std::numeric_limits<double>::infinity();  // the bound on what enters each gate's activation
   bool peepholes = false;                                      // an LSTM's gates see the cell state
   bool reset_before = false;                                   // a GRU resets h, not its product
@@ -41,24 +51,22 @@ struct Variant {
   }
 };
 
-// Throws unless the variant suits the problem.
-void check(const Problem& problem, const Variant& variant);
+// Throws unless the options suit the problem, and are ONNX's.
+void check(const Problem& problem, const CellOptions& options);
 
 namespace cell {
 
-// The leaves of the programs below. Terms and peepholes have one for each gate, in PyTorch's order.
-enum OnnxLeaf {
-  kInputTerms = 0,
-  kRecurrentTerms = 4,
-  kPreviousH = 8,
-  kPreviousC = 9,
-  kPeepholes = 10,
-  kOnnxLeaves = 13
-};
+// What the leaf kBound clamps.
+enum class Bounds { nothing, of_c, of_gates };
 
 // The arithmetic that follows each recurrent product of a step, on `width` units. The outputs are h and then, if the
 // program changes it, c. A GRU that resets first has two: one writes the reset h, and leaves the update gate in c.
-std::vector<Program> onnx_programs(CellKind kind, const Variant& variant, int direction, Index width);
+std::vector<Program> unit_programs(CellKind kind, const CellOptions& options, int direction, Index width,
+                                   Bounds bounds = Bounds::nothing);
+
+// A whole step, whose output is h. Its leaves are the input terms, the states, and each gate's matrix; then if `biased`
+// the products' bias, and if `masked` what each gate multiplies h by before its product. It has no peepholes or clip.
+Program layer_program(CellKind kind, const CellOptions& options, Index hidden, bool biased, bool masked);
 
 }  // namespace cell
 }  // namespace recurra
