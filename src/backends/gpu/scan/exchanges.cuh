@@ -118,7 +118,7 @@ struct WithinCluster : Share<T, S> {
   }
 };
 
-// A packet in global memory says by itself whether it has arrived: by the lowest bit of its last word, or where 16
+// A packet in global memory says by itself whether it has arrived: by the lowest bit of its second half, or where 16
 // bytes are not written as one, of each of its halves. That bit flips at every turn, and the ring starts as zeros.
 template <bool kWhole, class Packet = Words4>
 struct Posted {
@@ -126,7 +126,7 @@ struct Posted {
 
   RECURRA_INLINE static void write(Packet* to, Packet value, unsigned tag) {
     if constexpr (kWhole) {
-      value.w = (value.w & ~1U) | tag;
+      value.z = (value.z & ~1U) | tag;
       post(to, value);
     } else {
       post(&place_as<Word>(to), Word{value.y} << 32 | (value.x & ~1U) | tag);
@@ -146,7 +146,7 @@ struct Posted {
     RECURRA_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const unsigned mark = places[i] != nullptr ? tag ^ 1 : tag;
-      values[i] = {kWhole ? 0 : mark, 0, kWhole ? 0 : mark, kWhole ? mark : 0};
+      values[i] = {kWhole ? 0 : mark, 0, mark, 0};
     }
     poll_until([&] {
       RECURRA_UNROLL
@@ -158,14 +158,14 @@ struct Posted {
     });
     RECURRA_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      (kWhole ? values[i].w : values[i].z) &= ~1U;
+      values[i].z &= ~1U;
       if (!kWhole) values[i].x &= ~1U;
     }
   }
 
  private:
   RECURRA_INLINE static bool is_missing(const Packet& value, unsigned tag) {
-    return ((kWhole ? value.w ^ tag : (value.x ^ tag) | (value.z ^ tag)) & 1) != 0;
+    return (((kWhole ? 0 : value.x ^ tag) | (value.z ^ tag)) & 1) != 0;
   }
   RECURRA_INLINE static void peek_missing(Packet& value, const Packet* from, unsigned tag) {
     if constexpr (kWhole) {
@@ -266,7 +266,7 @@ struct WithinGrid : Share<T, S> {
   template <unsigned kOnes>
   RECURRA_INLINE void write(int place, Words4 value) const {
     const auto round = [](unsigned& word) { word += sizeof(V) == 4 && (word & 3) == 3 && (word & kOnes) != kOnes; };
-    round(kWhole ? value.w : value.z);
+    round(value.z);
     if (!kWhole) round(value.x);
     Posted<kWhole>::write(ring + place, value, tag);
   }
