@@ -39,11 +39,13 @@ def main() -> None:
 
     torch.manual_seed(0)
     batch, hidden = 16, 32
-    cell, head = NormalizedGru(2, hidden), nn.Linear(hidden, 1)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    cell, head = NormalizedGru(2, hidden).to(device), nn.Linear(hidden, 1).to(device)
     optimizer = torch.optim.Adam([*cell.parameters(), *head.parameters()], 5e-3)
     started, losses = time.perf_counter(), []
     for _ in range(arguments.updates):
-        (xs, answers), h = problem(arguments.steps, batch), torch.zeros(batch, hidden)
+        xs, answers = (each.to(device) for each in problem(arguments.steps, batch))
+        h = torch.zeros(batch, hidden, device=device)
         if arguments.loop:
             for x in xs:
                 h = cell(x, h)

@@ -184,6 +184,7 @@ void bind_cell(nb::module_& module) {
       .def_static("make", cpu::make_scan)
       .def("instruction_set", &cpu::Scan::instruction_set)
       .def("explain", &cpu::Scan::explain)
+      .def("may_overwrite", &cpu::Scan::may_overwrite)
       .def("run", run, WithoutGil());
 
   nb::enum_<gpu::Stored>(module, "Stored")

@@ -53,9 +53,9 @@ def compute(
 
 
 def biased_product(term: Term) -> tuple[Term, ...]:
-    """Its bias, row and matrix, if it has 16 bits. PyTorch rounds only the sum, which matters where that is near zero."""
+    """Its bias, row and matrix, if it is one."""
     for bias, product in (term.operands, term.operands[::-1]) if term.op == "add" else ():
-        if bias.op == "parameter" and product.op == "product" and product.operands[1].detail.is_narrow:
+        if bias.op == "parameter" and product.op == "product":
             return bias, *product.operands
     return ()
 

@@ -38,13 +38,16 @@ class Target(NamedTuple):
 
 class Kernel:
     name: str
-    works_in_place = False  # whether an output may lie where an input of its width and type does
 
     def __init__(self, started: float) -> None:
         self.made_at = time.perf_counter()
         self.seconds = self.made_at - started
 
     def explain(self, steps: Steps) -> str:
+        raise NotImplementedError
+
+    def may_overwrite(self, leaf: int, output: int) -> bool:
+        """Whether the output may lie where the input does, if they are alike."""
         raise NotImplementedError
 
     def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
@@ -65,14 +68,19 @@ class _OnCpu(Kernel):
         super().__init__(started)
 
     def explain(self, steps: Steps) -> str:
-        return self._scan.explain(_core.Batch.dense(steps.count, steps.batch), torch.get_num_threads())
+        return self._scan.explain(_batch_of(steps), torch.get_num_threads())
+
+    def may_overwrite(self, leaf: int, output: int) -> bool:
+        return self._scan.may_overwrite(leaf, output)
 
     def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
-        if steps.lengths is None:
-            batch = _core.Batch.dense(steps.count, steps.batch)
-        else:
-            batch = _core.Batch.padded(steps.count, steps.lengths.tolist())
-        self._scan.run(batch, reverse, torch.get_num_threads(), operands, results)
+        self._scan.run(_batch_of(steps), reverse, torch.get_num_threads(), operands, results)
+
+
+def _batch_of(steps: Steps) -> _core.Batch:
+    if steps.lengths is None:
+        return _core.Batch.dense(steps.count, steps.batch)
+    return _core.Batch.padded(steps.count, steps.lengths.tolist())
 
 
 class _OnGpu(Kernel):
@@ -82,13 +90,16 @@ class _OnGpu(Kernel):
         types = [STORED[each] for each in leaves], [STORED[each] for each in results]
         place = target.batch, self._device.index, target.share, executable.backend
         self._scan = with_room(_core.GpuScan.make, executable.program, _core.ScanPrecision[precision], *types, *place)
-        self.name, self.works_in_place = self._scan.strategy(), self._scan.works_in_place()
+        self.name = self._scan.strategy()
         self._threads = threading.local()
         self._workspace_bytes = self._scan.workspace_bytes()
         super().__init__(started)
 
     def explain(self, steps: Steps) -> str:
         return self._scan.explain()
+
+    def may_overwrite(self, leaf: int, output: int) -> bool:
+        return self._scan.works_in_place()
 
     def launch(self, steps: Steps, reverse: bool, operands: Sequence[tuple[int, int, int]], results: list[int]) -> None:
         if not vars(self._threads):  # cuBLAS, which may come next, warns if PyTorch has launched nothing on a thread

@@ -25,22 +25,24 @@ class Pass:
         self._forms = [None if place in unwritten else form for place, form in enumerate(forms)]
 
     def run(
-        self, event: str, steps: Steps, reverse: bool, leaves: Optionals, spare: list[Tensor], first: int = 0
+        self, event: str, steps: Steps, reverse: bool, leaves: Sequence[Any], spare: Sequence[int] = (), first: int = 0
     ) -> list[Any]:
         """An output from the `first` on takes the place of a `spare` leaf that is like it."""
         results: list[Tensor | None] = []
-        spare = spare if self.kernel.works_in_place else []
+        free = [leaf for leaf in spare if leaves[leaf].is_contiguous()]
         for place, form in enumerate(self._forms):
-            result = None
-            if form is not None:
-                shape = steps.count if place < self._outputs else 1, steps.batch, form[0]
-                for at, leaf in enumerate(spare if first <= place < self._outputs else ()):
-                    if leaf.shape == shape and leaf.dtype is form[1] and leaf.is_contiguous():
-                        result = spare.pop(at).detach()
-                        break
-                else:
-                    result = torch.empty(shape, dtype=form[1], device=self._device)
-            results.append(result)
+            if form is None:
+                results.append(None)
+                continue
+            shape = steps.count if place < self._outputs else 1, steps.batch, form[0]
+            for leaf in free if first <= place < self._outputs else ():
+                is_alike = leaves[leaf].shape == shape and leaves[leaf].dtype is form[1]
+                if is_alike and self.kernel.may_overwrite(leaf, place):
+                    results.append(leaves[leaf].detach())
+                    free.remove(leaf)
+                    break
+            else:
+                results.append(torch.empty(shape, dtype=form[1], device=self._device))
         self.kernel.run(event, steps, reverse, leaves, results)
         return results
 
@@ -111,7 +113,7 @@ def run(program: Program, steps: Steps, sources: Sequence[Tensor]) -> tuple[Sequ
     passes = passes_of(program, leaves, steps.batch, records_gradients(leaves))
     if passes.training:
         return _Scan.apply((passes, steps, sources), *leaves), passes
-    return passes.forward.run("recurra::scan", steps, steps.reverse, leaves, []), passes
+    return passes.forward.run("recurra::scan", steps, steps.reverse, leaves), passes
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
@@ -123,7 +125,7 @@ class _Scan(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[Passes, Steps, Sequence[Tensor]], *leaves: Tensor) -> tuple[Tensor | None, ...]:
         passes, steps, sources = call
         is_read, outputs = passes.is_read, passes.outputs
-        spare = [leaves[index] for index in passes.program.spent if not is_read[index]]
+        spare = [index for index in passes.program.spent if not is_read[index]]
         results = passes.forward.run("recurra::scan", steps, steps.reverse, leaves, spare, outputs)
         read = [leaf if needed else None for leaf, needed in zip(leaves, is_read, strict=False)]
         ctx.passes, ctx.steps = passes, steps
@@ -142,7 +144,7 @@ class _Scan(torch.autograd.Function):
                 return None, *_differentiable_backward(passes.program, steps, saved[read:], seeds, wanted)
             backward = passes.backward(tuple([seed is not None for seed in seeds]), wanted)
             is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
-            spare = [] if is_kept else [saved[leaf] for leaf in backward.spare]
+            spare = [] if is_kept else backward.spare
             leaves = [*saved[:read], *seeds, *backward.sums]
             results = backward.launch.run("recurra::scan_backward", steps, not steps.reverse, leaves, spare)
             gradients: list[Tensor | None] = [None] * len(wanted)

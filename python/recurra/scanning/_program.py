@@ -126,9 +126,9 @@ class Program:
                 term.op in ("broadcast", "gather") and term.differentiable and varies_by != "input" and not self._on_cpu
             )
         if varies_by == "input" and self._hoisting is not Hoisting.ALL:
-            return self._hoisting is Hoisting.PRODUCTS and (
-                term.op in ("product", "lookup") or bool(biased_product(term))
-            )
+            # PyTorch rounds only the sum of a product and its bias, which in 16 bits matters where that is near zero.
+            is_fused = any(each.op == "matrix" and each.detail.is_narrow for each in biased_product(term))
+            return self._hoisting is Hoisting.PRODUCTS and (term.op in ("product", "lookup") or is_fused)
         return True
 
     def _kind_of(self, term: Term) -> str:

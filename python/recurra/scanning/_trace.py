@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from recurra.scanning._terms import Graph, Term
 from recurra.scanning._unfit import Unfit
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_stance_lock = threading.RLock()  # threads that restored it out of turn would leave compiling off
 _hooks_of = operator.attrgetter(*_HOOKS)
 
 
@@ -98,6 +100,7 @@ def _watching(kind: str) -> Iterator[None]:
         # A checkpoint counts the tensors that are saved, and its second run will not trace.
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(pack, saved.__getitem__))
         if "torch._dynamo" in sys.modules:  # a part of the cell may be compiled
+            stack.enter_context(_stance_lock)
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
 

@@ -134,6 +134,18 @@ class Interpreter final : public Scan {
     return region.size();
   }
 
+  // A stage loads before it stores.
+  [[nodiscard]] bool may_overwrite(Index leaf, Index output) const override {
+    bool is_stored = false;
+    for (const Schedule::Stage& stage : schedule_.stages) {
+      if (is_stored && std::ranges::count(stage.actions, leaf, &Action::leaf) > 0) {
+        return false;
+      }
+      is_stored = is_stored || std::ranges::count(stage.outputs, output, &Move::result) > 0;
+    }
+    return true;
+  }
+
   void run(const ScanCall& call, void* workspace) const override {
     check_call(call);
     Region region(workspace);
@@ -231,6 +243,9 @@ class Interpreter<Real>::Member {
         buffers_(owner.lay_out(packed_, batch_, call.threads, thread.index)),
         areas_(buffers_.areas) {
     areas_[kProducts] = team ? buffers_.first_products : areas_[kProducts];
+    for (const void* result : call.results) {
+      overwrites_ = overwrites_ || (result != nullptr && std::ranges::count(call.operands, result, &Operand::data) > 0);
+    }
   }
 
   void run() {
@@ -291,6 +306,9 @@ class Interpreter<Real>::Member {
   void run_stage(const Schedule::Stage& stage, Index time, Range few) const {
     const Frame<Real> frame = frame_of(few);
     act(stage.actions, frame, time, few.first);
+    if (team_ && overwrites_ && !stage.outputs.empty()) {  // each thread of a team loads every row
+      thread_.wait_for_all();
+    }
     for (const Move& output : stage.outputs) {
       for (Index i = few.first; i < few.last; ++i) {
         store(output, frame[output.from][i - few.first], i, batch_.offset(time));
@@ -372,7 +390,8 @@ class Interpreter<Real>::Member {
   const Batch& batch_;
   Thread thread_;
   bool team_;
-  Region packed_;  // from where the matrices start
+  bool overwrites_ = false;  // an input
+  Region packed_;            // from where the matrices start
   Buffers buffers_;
   std::array<Rows<Real>, kAreas> areas_;
   std::array<Index, kGroup> sequences_{};

@@ -29,6 +29,8 @@ class Scan {
   [[nodiscard]] virtual const char* instruction_set() const = 0;
   [[nodiscard]] virtual std::string explain(const Batch& batch, int threads) const = 0;
   [[nodiscard]] virtual Index workspace_bytes(const Batch& batch, int threads) const = 0;
+  // Whether an output may lie where an input of its width does.
+  [[nodiscard]] virtual bool may_overwrite(Index leaf, Index output) const = 0;
   virtual void run(const ScanCall& call, void* workspace) const = 0;
 };
 

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 import torch
+import torch._dynamo
 import torch.nn.functional as F
 from looping import assert_is_the_loop, assert_same, loop, mapped, normal, scan, tensors, with_gradients
 from oracle import FLOORS, error_of
@@ -13,6 +14,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import recurra
+from recurra.bench._scan import Case
+from recurra.bench._timing import peak_bytes
+from recurra.bench._user_cases import CASES, Size, build
+from recurra.bench._user_cases import leaves as leaves_of
 
 T, B, H = 6, 5, 8
 
@@ -248,6 +253,23 @@ def test_the_state_may_be_carried_on_in_place_before_backward():
     assert_same(with_gradients(last, [weight]), expected)
 
 
+def test_a_retained_graph_gives_the_same_gradients_again(device):
+    cell, xs, state = build("peephole_lstm", Size(6, 5, 3, 24), torch.float32, torch.float32, device)
+    loss, wanted = scan(cell, xs, state)[0].square().sum(), leaves_of(cell, xs, state)
+    assert_same(*(torch.autograd.grad(loss, wanted, retain_graph=keeps) for keeps in (True, False)), 0)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_training_takes_no_more_memory_than_the_loop(name, device):
+    case = Case(
+        name, Size(T=100, B=4 if device == "cpu" else 32, I=32, H=128), torch.float32, True, torch.device(device)
+    )
+    calls = [case.call(way, draws=True) for way in ("recurra", "loop")]
+    for call in calls:
+        call()
+    assert peak_bytes(calls[0], torch.device(device)) <= peak_bytes(calls[1], torch.device(device))
+
+
 def test_threads_trace_and_run_at_once():
     def work(rate):
         cell = lambda x, h: (h, (h * rate + x).tanh())  # noqa: E731
@@ -259,6 +281,7 @@ def test_threads_trace_and_run_at_once():
         for thread in threads:
             act(thread)
     assert [*found.values()] == [True] * 6
+    assert torch._dynamo.eval_frame._stance.stance == "default"
 
 
 def test_explain_and_the_report_say_what_runs_where():

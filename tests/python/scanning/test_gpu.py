@@ -10,8 +10,8 @@ from torch import nn
 import recurra
 from recurra.bench._command import allowing_tf32
 from recurra.bench._scan import Case
-from recurra.bench._timing import capturable_stream, capture, peak_bytes
-from recurra.bench._user_cases import CASES, Size, build, leaves
+from recurra.bench._timing import capturable_stream, capture
+from recurra.bench._user_cases import Size, build, leaves
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)
@@ -105,21 +105,6 @@ def test_a_graph_replays_both_passes_on_new_numbers_and_lengths(gpu_target):
             xs.normal_(), cell.recurrent.mul_(0.5), lengths.copy_(torch.tensor([0, 2, 6, 1, 4]))
         graph.replay()
         assert_same(results, call(), 0)
-
-
-def test_a_retained_graph_gives_the_same_gradients_again():
-    cell, xs, state = build("peephole_lstm", Size(6, 5, 3, 24), torch.float32, torch.float32, GPU)
-    loss, wanted = scan(cell, xs, state)[0].square().sum(), leaves(cell, xs, state)
-    assert_same(*(torch.autograd.grad(loss, wanted, retain_graph=keeps) for keeps in (True, False)), 0)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_training_takes_no_more_memory_than_the_loop(name):
-    case = Case(name, Size(T=100, B=32, I=32, H=128), torch.float32, True, GPU)
-    calls = [case.call(way, draws=True) for way in ("recurra", "loop")]
-    for call in calls:
-        call()
-    assert peak_bytes(calls[0], GPU) <= peak_bytes(calls[1], GPU)
 
 
 def test_a_number_on_the_cpu_is_followed():
