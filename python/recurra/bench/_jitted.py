@@ -45,7 +45,7 @@ class Inputs:
     @staticmethod
     def error(actual: Sequence[Any], expected: Sequence[Any]) -> float | None:
         """The largest relative one, or None if it is not finite."""
-        errors = [float(each) for each in _errors(actual, expected)]
+        errors = [float(each) for each in jax.jit(_errors)(actual, expected)]
         return max(errors) if all(map(math.isfinite, errors)) else None
 
     def call(self) -> Call:
@@ -78,7 +78,6 @@ class Inputs:
         return lambda: jax.block_until_ready(compiling.result()(*arguments))
 
 
-@jax.jit
 def _errors(actual: Sequence[Any], expected: Sequence[Any]) -> list[Any]:
     pairs = [(a.astype(b.dtype), b) for a, b in zip(actual, expected, strict=True)]
     return [jnp.sqrt(jnp.square(a - b).sum() / jnp.maximum(jnp.square(b).sum(), 1e-30)) for a, b in pairs]

@@ -93,8 +93,8 @@ class Case(NamedTuple):
         if graphed:
             graph, ours = capture(call)
             graph.replay()
-        errors = (relative_errors(each, truth) for each in (ours, self.call("loop")()))
-        return breach(*errors, error_floor(self.dtype, self.device, for_cell=True))
+        errors, incumbent = (relative_errors(each, truth) for each in (ours, self.call("loop")()))
+        return breach(errors, incumbent, error_floor(self.dtype, self.device, for_cell=True))
 
 
 def _measure(name: str, pass_: str, contest: _Contest, device: torch.device, budget: float) -> _Result:

@@ -36,7 +36,8 @@ def rnn(
     `bias_hh`, in PyTorch's layout and gate order. `x` is [T, B, I] or [T, I]. `state` is `h`, or `(h, c)` for an LSTM,
     each [B, H] or [H]; None is zeros. `lengths` [B], `resets` [T, B] and `reverse` are as for `recurra.nn`'s layers.
 
-    Recurra computes it on a CPU or a GPU, at JAX's default matmul precision. On any other device it is a `lax.scan`, with a warning.
+    Recurra computes it on a CPU or a GPU, at JAX's default matmul precision. On any other device it
+    is a `lax.scan`, with a warning.
     """
     if not isinstance(kind, str) or kind not in GATES:
         raise ValueError(f"kind is {kind!r}; it must be one of {', '.join(map(repr, GATES))}")

@@ -101,11 +101,11 @@ _watches = _Watches()
 
 
 # Dynamo runs these two as it meets them, and does not trace them.
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _start_watching_dynamo() -> bool:
     return bool(_DynamoWatch())
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _stop_watching_dynamo() -> str:
     return _watches.stack[-1].stop()

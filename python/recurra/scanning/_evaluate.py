@@ -62,6 +62,7 @@ def biased_product(term: Term) -> tuple[Term, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _operands(term: Term) -> Sequence[Term | float]:
+    """A constant that comes last is passed as a number."""
     if term.op in _TAKE_NUMBERS and (term.operands[0].op != "constant" and term.operands[1].op == "constant"):
         return term.operands[0], term.operands[1].detail
     return biased_product(term) or term.operands
@@ -76,7 +77,7 @@ def index_on(term: Term, device: torch.device) -> Tensor:
 
 def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device) -> Tensor:
     op, width, detail = term.op, term.width, term.detail
-    x: list[Any] = [values[operand] if isinstance(operand, Term) else operand for operand in _operands(term)]
+    x = [values[operand] for operand in _operands(term) if isinstance(operand, Term)]
     if op == "constant":
         return torch.full(
             (), detail, dtype=real if abs(detail) <= _EXACT and detail == int(detail) else torch.float64, device=device
@@ -97,9 +98,9 @@ def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device
         return _typed(x[0], x[1].dtype) @ x[1]
     if op == "add" and len(x) == 3:
         return torch.nn.functional.linear(_typed(x[1], x[2].dtype), x[2].t(), _typed(x[0], x[2].dtype).reshape(-1))
-    exact = op in _COMPARISONS and any(isinstance(each, Tensor) and not each.is_floating_point() for each in x)
+    exact = op in _COMPARISONS and any(not each.is_floating_point() for each in x)
     function, dtype = _FUNCTIONS.get(op) or getattr(torch, op), torch.float64 if exact else real
-    return _typed(function(*[_typed(each, dtype) if isinstance(each, Tensor) else each for each in x]), real)
+    return _typed(function(*[_typed(each, dtype) for each in x], *_operands(term)[len(x) :]), real)
 
 
 def _typed(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -68,7 +68,7 @@ def _why_steps_differ(state: Sequence[Tensor], news: Sequence[Tensor]) -> str:
     return ""
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _say_it_is_written_out(x: Tensor, why: str) -> None:
     if get_proxy_mode() is not None or isinstance(x.shape[0], torch.SymInt):
         warnings.warn(f"torch.export writes recurra.scan out step by step, for a fixed T: {why}", stacklevel=2)
@@ -80,7 +80,8 @@ def _after(first: Results, step: Step, steps: Steps, state: Sequence[Tensor]) ->
     return lambda x, state: taken.pop() if taken else step(x, state)
 
 
-@torch.compiler.allow_in_graph  # so a strict export runs it in its second pass, which records as a non-strict one does
+# A strict export runs it in its second pass, which records as a non-strict one does.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _repeat(
     xs: list[Tensor],
     state: list[Tensor],
