@@ -13,7 +13,7 @@ listening: list["Report"] = []
 _STEPPING = (
     "Where a sequence is known beforehand, one call of a recurra.nn layer is far quicker:\n"
     "resets= starts new episodes within it, and lengths= ends its sequences early.\n"
-    "On a CPU, recurra.scan does the same for a step of your own."
+    "recurra.scan does the same for a step of your own."
 )
 
 
