@@ -93,8 +93,8 @@ void run(const Frame& frame, Pass pass) {
 }
 
 template <void (*kRun)(const Frame&)>
-nb::capsule handler() {
-  return nb::capsule(reinterpret_cast<void*>(+[](xla::CallFrame* frame) { return xla::handle(frame, kRun); }));
+xla::Failure* handler(xla::CallFrame* frame) {
+  return xla::handle(frame, kRun);
 }
 
 }  // namespace
@@ -103,9 +103,9 @@ void xla::run_forward(const Frame& frame) { run(frame, Pass::forward); }
 void xla::run_backward(const Frame& frame) { run(frame, Pass::backward); }
 
 void bind_xla(nb::module_& module) {
-  module.attr("XLA_FORWARD") = handler<xla::run_forward>();
-  module.attr("XLA_BACKWARD") = handler<xla::run_backward>();
-  module.attr("XLA_SCAN") = handler<xla::run_scan>();
+  module.attr("XLA_FORWARD") = nb::capsule(reinterpret_cast<void*>(handler<xla::run_forward>));
+  module.attr("XLA_BACKWARD") = nb::capsule(reinterpret_cast<void*>(handler<xla::run_backward>));
+  module.attr("XLA_SCAN") = nb::capsule(reinterpret_cast<void*>(handler<xla::run_scan>));
 }
 
 }  // namespace recurra

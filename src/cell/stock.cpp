@@ -23,7 +23,7 @@ std::vector<Activation> usual_activations(CellKind kind) {
     case CellKind::relu:
       return {{Kind::relu}};
   }
-  fail(ErrorKind::invalid_argument, "there is no cell ", static_cast<int>(kind));
+  refuse(kind);
 }
 
 }  // namespace
@@ -147,7 +147,7 @@ struct Step {
       case CellKind::relu:
         return {gate(0)};
     }
-    fail(ErrorKind::invalid_argument, "there is no cell ", static_cast<int>(kind));
+    refuse(kind);
   }
 
   [[nodiscard]] Term gate(int number, Term peephole = {}, Term seen = {}) const {

@@ -83,6 +83,8 @@ void check(const Problem& problem) {
   check_range("the number of threads", problem.threads, 1, kMaxThreads);
 }
 
+void refuse(CellKind cell) { fail(ErrorKind::invalid_argument, "there is no cell ", static_cast<int>(cell)); }
+
 std::string_view name_of(CellKind cell) {
   constexpr std::array kNames = {"lstm", "gru", "tanh", "relu"};
   return kNames.at(static_cast<std::size_t>(cell));

@@ -71,6 +71,9 @@ std::string_view name_of(BatchKind kind);  // "dense", "packed", "padded"
 
 constexpr Index size_of(DataType type) { return type == DataType::float64 ? 8 : (type == DataType::float32 ? 4 : 2); }
 
+// For a value that names no cell.
+[[noreturn]] void refuse(CellKind cell);
+
 // Calls `function` with a value of the cell's type.
 template <class Function>
 constexpr decltype(auto) visit_cell(CellKind cell, Function&& function) {
@@ -84,7 +87,7 @@ constexpr decltype(auto) visit_cell(CellKind cell, Function&& function) {
     case CellKind::relu:
       return function(math::Relu{});
   }
-  fail(ErrorKind::invalid_argument, "there is no cell ", static_cast<int>(cell));
+  refuse(cell);
 }
 
 // A cell's counts, for code that is not compiled once a cell.

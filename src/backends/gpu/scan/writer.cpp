@@ -82,7 +82,7 @@ class Writer {
 
   // A thread's entry for its column c.
   std::string entry(int map) {
-    const std::string lookup = table(map) + "[c]";
+    std::string lookup = table(map) + "[c]";
     if (!in_registers()) return lookup;
     const int width = static_cast<int>(lowered_.maps[map].size());
     if (held_.insert(map).second) {
