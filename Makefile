@@ -199,7 +199,7 @@ sanitize:
 # With a filter on names, CUDA 13.0's racecheck crashes in cuBLAS's float16 kernels, which one test reaches.
 TOOLS ?= memcheck racecheck synccheck
 CRASHES_racecheck = --deselect 'tests/python/nn/test_every_kernel.py::test_one_way_layers_run_at_once_in_both_passes[stepwise:]'
-EVERY_KERNEL = -m pytest -q -m 'gpu and sanitize' tests/python/nn/test_every_kernel.py $(ARGS)
+EVERY_KERNEL = -m pytest -q -m 'gpu and sanitize' tests/python/nn/test_every_kernel.py tests/python/scanning/test_gpu.py $(ARGS)
 sanitize-gpu: build
 	$(find_python)
 	export PYTORCH_NO_CUDA_MEMORY_CACHING=1

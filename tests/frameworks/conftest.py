@@ -12,7 +12,8 @@ os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # Compiling the references is most of these tests' time.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" * (os.environ["JAX_PLATFORMS"] == "cpu")
+_EFFORT = "backend_optimization" if os.environ["JAX_PLATFORMS"] == "cpu" else "gpu_autotune"
+os.environ["XLA_FLAGS"] = f"--xla_{_EFFORT}_level=0"
 pytest.register_assert_rewrite("compare")
 
 

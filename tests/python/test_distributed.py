@@ -9,6 +9,8 @@ import torch
 from distributed_rank import train
 from oracle import assert_near
 
+from recurra.bench._user_cases import loop
+
 HERE = Path(__file__).parent
 
 
@@ -28,6 +30,8 @@ def test_ddp_and_fsdp_train_as_one_process_does_and_masks_follow_each_rank_s_see
         assert len(result["trained"]) >= 5
         for outputs in result["trained"].values():
             assert_near(outputs, expected, 1e-11)
+        for outputs in result["scanned"]:
+            assert_near(outputs, train(loop, "cpu"), 1e-11)
     first, *others = (result["dropped"] for result in results)
     for other in others:
         assert torch.equal(first["one seed"], other["one seed"])

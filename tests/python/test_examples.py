@@ -121,6 +121,6 @@ def test_the_detector_finds_where_a_voice_starts(example, rate, width, channels,
 
 
 @pytest.mark.filterwarnings("error:.*runs as a Python loop")
-def test_a_cell_of_ones_own_learns_to_add(example, capsys):
-    example("own_cell").main()
+def test_a_cell_of_ones_own_learns_to_add(example, capsys, device):
+    example("own_cell", device=device).main()
     assert float(re.match(r"squared error (\S+)", capsys.readouterr().out)[1]) < 0.02

@@ -67,7 +67,9 @@ def _users_classes(bases: tuple[type, ...]) -> list[type]:
 
 @functools.lru_cache(maxsize=1024)
 def _has_library_base(bases: tuple[type, ...]) -> bool:
-    return any(cls not in _BARE and is_library(cls.__module__) for cls in bases)
+    """Those that `fully_shard` adds act only through hooks."""
+    homes = [cls.__module__ for cls in bases if cls not in _BARE]
+    return any(is_library(home) and not home.startswith("torch.distributed.fsdp.") for home in homes)
 
 
 class Survey:
