@@ -134,12 +134,6 @@ struct Posted {
     }
   }
 
-  // One thread of each warp waits for a packet, so that the cache is not kept busy with all that have yet to come.
-  RECURRA_INLINE static void await(const Packet* place, unsigned tag) {
-    Packet values[1];
-    read(values, {own_lane() == 0 ? place : nullptr}, tag);
-  }
-
   // Those that are not wanted have no place, and are zeros.
   template <int kCount>
   RECURRA_INLINE static void read(Packet (&values)[kCount], const Packet* const (&places)[kCount], unsigned tag) {
@@ -180,7 +174,7 @@ struct Posted {
 };
 
 // The ring has the operands as [chunk][sequence][packet], and then the sums as [sequence][addend][packet].
-template <TeamTiling T, StageTiling S, bool kWhole, bool kGate>
+template <TeamTiling T, StageTiling S, bool kWhole>
 struct WithinGrid : Share<T, S> {
   using Own = Share<T, S>;
   using V = typename Jobs<T.format>::V;
@@ -216,7 +210,6 @@ struct WithinGrid : Share<T, S> {
                         ? ring + Own::entry(S.slots_at() + item / kChunkPackets) * kChunkPackets + item % kChunkPackets
                         : nullptr;
       }
-      if (kGate && first < T.threads) Posted<kWhole>::await(places[0], tag);
       Posted<kWhole>::read(values, places, tag);
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {
@@ -247,7 +240,6 @@ struct WithinGrid : Share<T, S> {
         const int row = item / Own::kRowPackets * S.addends + i % S.addends;
         places[i] = item < count ? sums + row * Own::kRowPackets + item % Own::kRowPackets : nullptr;
       }
-      if (kGate && first < T.threads) Posted<kWhole>::await(places[0], tag);
       Posted<kWhole>::read(values, places, tag);
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {

@@ -32,9 +32,8 @@ std::string plan_text(const TeamPlan& plan, const DeviceProperties& device) {
   table.push_back(0);  // an array may not be empty, so the next has one to spare too
   std::string stages;
   for (const StageTiling& stage : plan.stages) stages += tiling_text(stage) + ", ";
-  const std::array<std::string, 3> exchanges = {
-      "WithinBlock<team, S>", "WithinCluster<team, S, Mbarrier>",
-      text("WithinGrid<team, S, ", device.posts_packets, ", ", std::getenv("GATE") != nullptr, ">")};
+  const std::array<std::string, 3> exchanges = {"WithinBlock<team, S>", "WithinCluster<team, S, Mbarrier>",
+                                                text("WithinGrid<team, S, ", device.posts_packets, ">")};
   const std::array numbers = {t.threads,  t.blocks,      t.sequences,      t.owned,       t.row_bytes,   t.totals_at,
                               t.table_at, t.arrivals_at, t.common_entries, t.own_entries, t.ring_packets};
   return text(
