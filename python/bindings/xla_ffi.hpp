@@ -10,6 +10,7 @@ namespace recurra::xla {
 
 constexpr int kMajorVersion = 0;
 constexpr int kMinorVersion = 1;
+constexpr int kMostAlignment = 16;  // that an allocation may ask for
 
 enum class ElementType : int { float16 = 10, float32 = 11, float64 = 12, bfloat16 = 16 };
 enum class ErrorCode : int { invalid_argument = 3, resource_exhausted = 8, unimplemented = 12, internal = 13 };
@@ -53,6 +54,12 @@ struct FailureArguments {
   ErrorCode code;
 };
 
+struct MessageArguments {
+  Header header;
+  Failure* failure;
+  const char* message;
+};
+
 struct DestroyArguments {
   Header header;
   Failure* failure;
@@ -90,7 +97,7 @@ struct Api {
   Version version;
   const void* internal;
   Failure* (*create_failure)(FailureArguments*);
-  const void* get_message;
+  void (*get_message)(MessageArguments*);
   void (*destroy_failure)(DestroyArguments*);
   const void* register_handler;
   Failure* (*get_stream)(StreamArguments*);

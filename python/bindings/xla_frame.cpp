@@ -52,9 +52,12 @@ void Frame::check(Failure* failure, ErrorKind kind, const char* action) const {
   if (failure == nullptr) {
     return;
   }
+  MessageArguments asked{{sizeof(asked), nullptr}, failure, ""};
+  frame_.api->get_message(&asked);
+  const std::string cause = asked.message;
   DestroyArguments arguments{{sizeof(arguments), nullptr}, failure};
   frame_.api->destroy_failure(&arguments);
-  fail(kind, "XLA could not ", action);
+  fail(kind, "XLA could not ", action, ": ", cause);
 }
 
 int Frame::device() const {
@@ -83,11 +86,11 @@ Batch Frame::batch(Index steps, Index size) const {
   return Batch::padded(steps, lengths);
 }
 
-Workspace::Workspace(const Frame& frame, Index bytes) : frame_(frame), bytes_(bytes) {
+Workspace::Workspace(const Frame& frame, Index bytes) : frame_(frame), bytes_(bytes + kAlignment - kMostAlignment) {
   if (!frame.on_gpu()) {
     data_ = on_host_.emplace(bytes).data();
   } else if (bytes > 0) {
-    AllocateArguments arguments{{sizeof(arguments), nullptr}, frame.frame_.context, bytes_, kAlignment, nullptr};
+    AllocateArguments arguments{{sizeof(arguments), nullptr}, frame.frame_.context, bytes_, kMostAlignment, nullptr};
     frame.check(frame.frame_.api->allocate(&arguments), ErrorKind::out_of_memory,
                 "allocate a recurrent layer's workspace");
     data_ = arguments.data;

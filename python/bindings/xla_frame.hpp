@@ -54,7 +54,7 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  [[nodiscard]] void* data() const { return data_; }
+  [[nodiscard]] void* data() const { return align_up(data_, kAlignment); }
 
  private:
   const Frame& frame_;
