@@ -39,7 +39,7 @@ def order_of(wanted: Sequence[Term], known: Container[Term]) -> list[Term]:
     needed = set(wanted)
     for term in reversed(terms := ancestors(wanted, lambda term: term in known or term.op == "custom")):
         if term in needed and term not in known and term.op != "custom":
-            needed.update(each for each in _operands(term) if isinstance(each, Term))
+            needed.update(each for each in _operands(term, known) if isinstance(each, Term))
     return [term for term in terms if term in needed and term not in known]
 
 
@@ -60,9 +60,17 @@ def biased_product(term: Term) -> tuple[Term, ...]:
     return ()
 
 
+def _operands(term: Term, known: Container[Term]) -> Sequence[Term | float]:
+    operands = _fused_operands(term)
+    is_made = len(operands) > len(term.operands) and any(
+        each.op == "product" and each in known for each in term.operands
+    )
+    return term.operands if is_made else operands
+
+
 @functools.lru_cache(maxsize=4096)
-def _operands(term: Term) -> Sequence[Term | float]:
-    """A constant that comes last is passed as a number."""
+def _fused_operands(term: Term) -> Sequence[Term | float]:
+    """A constant that comes last is passed as a number, and a product takes its bias."""
     if term.op in _TAKE_NUMBERS and (term.operands[0].op != "constant" and term.operands[1].op == "constant"):
         return term.operands[0], term.operands[1].detail
     return biased_product(term) or term.operands
@@ -77,7 +85,8 @@ def index_on(term: Term, device: torch.device) -> Tensor:
 
 def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device) -> Tensor:
     op, width, detail = term.op, term.width, term.detail
-    x = [values[operand] for operand in _operands(term) if isinstance(operand, Term)]
+    operands = _operands(term, values)
+    x = [values[operand] for operand in operands if isinstance(operand, Term)]
     if op == "constant":
         return torch.full(
             (), detail, dtype=real if abs(detail) <= _EXACT and detail == int(detail) else torch.float64, device=device
@@ -100,7 +109,7 @@ def _compute(term: Term, values: Values, real: torch.dtype, device: torch.device
         return torch.nn.functional.linear(_typed(x[1], x[2].dtype), x[2].t(), _typed(x[0], x[2].dtype).reshape(-1))
     exact = op in _COMPARISONS and any(not each.is_floating_point() for each in x)
     function, dtype = _FUNCTIONS.get(op) or getattr(torch, op), torch.float64 if exact else real
-    return _typed(function(*[_typed(each, dtype) for each in x], *_operands(term)[len(x) :]), real)
+    return _typed(function(*[_typed(each, dtype) for each in x], *operands[len(x) :]), real)
 
 
 def _typed(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -18,6 +18,7 @@ from recurra.bench._scan import Case
 from recurra.bench._timing import peak_bytes
 from recurra.bench._user_cases import CASES, Size, build
 from recurra.bench._user_cases import leaves as leaves_of
+from recurra.scanning._program import Hoisting
 
 T, B, H = 6, 5, 8
 
@@ -154,8 +155,10 @@ def test_a_mistake_is_named(change, error, cause, strict):
         recurra.scan(**arguments, strict=strict)
 
 
+@pytest.mark.parametrize("hoisting", Hoisting)
 @pytest.mark.usefixtures("anywhere")
-def test_second_derivatives_and_torch_func_are_the_loops():
+def test_second_derivatives_and_torch_func_are_the_loops(hoisting, monkeypatch):
+    monkeypatch.setattr("recurra.scanning._cache._hoisting", lambda *_: hoisting)
     cell, xs, state, resets = Masked(), normal(T, B, H), (normal(B, H), normal(B, H)), torch.rand(T, B) < 0.3
     leaves, lengths = [xs, *state, *cell.parameters()], [3, T, 0, 1, 5]
 
