@@ -18,7 +18,7 @@ constexpr int kWorkingRegisters = 64;
 // In cycles, and bytes a cycle, as on an H100.
 constexpr double kMeeting = 90;
 constexpr double kClusterLatency = 250, kClusterRate = 20;
-constexpr double kGridLatency = 1100, kGridRate = 32;
+constexpr double kGridLatency = 1100, kGridRate = 16;
 constexpr double kSharedRate = 110;
 constexpr double kLaunch = 5000;
 
