@@ -5,7 +5,7 @@ import re
 import keras
 import numpy as np
 import pytest
-from compare import FLOAT32, assert_close, cpu_only, left, python, ran
+from compare import FLOAT32, assert_close, cpu_only, gpu_only, left, python, ran
 from keras import layers, ops, tree
 
 import recurra
@@ -21,6 +21,12 @@ X = np.random.default_rng(0).standard_normal((BATCH, STEPS, INPUTS)).astype(np.f
 # Full, padded at the end, padded at the start, with holes, and empty.
 MASK = np.array([[*map(int, row)] for row in ("1111111", "1110000", "0001111", "0101100", "0000000")], bool)
 CHEAP = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}  # the weights are drawn again
+
+
+@pytest.fixture(autouse=True)
+def _true_float32(monkeypatch):
+    if not ON_JAX:
+        monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
 
 
 def built(layer, shape=X.shape):
@@ -225,6 +231,26 @@ def test_a_cell_s_activity_regularizer_still_adds_its_losses():
     recurra.install()
     layer(X)
     assert len(layer.losses) >= STEPS
+
+
+@on_torch
+@gpu_only
+@pytest.mark.parametrize(
+    ("name", "options", "mask", "precision"),
+    [
+        ("lstm", {}, None, "tf32"),
+        ("lstm", {}, MASK, "float32"),
+        ("gru", {"use_cudnn": False}, None, "float32"),
+        ("tanh", {}, None, "float32"),
+    ],
+)
+def test_only_what_keras_gives_to_cudnn_follows_its_tf32_switch(name, options, mask, precision, monkeypatch):
+    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", True)
+    layer = built(LAYERS[name][0](**options))
+    recurra.install()
+    with recurra.report() as found:
+        layer(X, mask=None if mask is None else ops.convert_to_tensor(mask))
+    assert [row[2] for row in ran(found)] == [precision]
 
 
 @on_torch

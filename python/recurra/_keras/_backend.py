@@ -38,8 +38,13 @@ class Backend:
     def forget_compiled(self) -> None:
         """Or a function that has been compiled would stay as it was."""
 
-    def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
-        """Return y and the final states. x and y have time first, and `lengths` may be None."""
+    def run(
+        self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor, as_cudnn: bool
+    ) -> list[Tensor]:
+        """Return y and the final states. x and y have time first, and `lengths` may be None.
+
+        `as_cudnn` says that Keras would have called cuDNN, which may have a precision of its own.
+        """
         raise NotImplementedError(self.device_obstacle())
 
     def run_variant(

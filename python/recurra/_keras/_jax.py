@@ -25,7 +25,9 @@ class Jax(Backend):
     def forget_compiled(self) -> None:
         jax.clear_caches()
 
-    def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
+    def run(
+        self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor, as_cudnn: bool
+    ) -> list[Tensor]:
         return _run(kind, None, weights, x, states, lengths)
 
     def run_variant(

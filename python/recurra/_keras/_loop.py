@@ -103,8 +103,11 @@ def _masks(cell: Any, drawn: Any) -> list[Tensor]:
     return [_typed(cell, each) for each in (_in_order(cell, drawn) if isinstance(drawn, list) else [drawn])]
 
 
-def _prepared(backend: Backend, cell: Any, x: Tensor, states: Sequence[Tensor], training: Any) -> tuple[Tensor, Launch]:
+def _prepared(
+    backend: Backend, layer: Any, x: Tensor, states: Sequence[Tensor], training: Any
+) -> tuple[Tensor, Launch]:
     """A cell that is not PyTorch's runs as a cell program, and its x is then the input terms."""
+    cell = layer.cell
     kind, weights, chosen = _KINDS[type(cell)], _weights(cell), _activations(cell)
     masks = _masks(cell, cell.get_dropout_mask(x[:, 0])) if training and cell.dropout else []
     inputs = [x * mask[:, None] for mask in masks] or [x]
@@ -114,7 +117,8 @@ def _prepared(backend: Backend, cell: Any, x: Tensor, states: Sequence[Tensor], 
     if chosen[:2] == usual and len(inputs) == 1 and not (reset_before or masked):
         if "bias_ih" in weights:
             weights.setdefault("bias_hh", ops.zeros_like(weights["bias_ih"]))
-        return inputs[0], lambda x, lengths: backend.run(kind, weights, x, states, lengths)
+        fused = getattr(layer, "use_cudnn", False) and cell.use_bias and not (layer.unroll or cell.recurrent_dropout)
+        return inputs[0], lambda x, lengths: backend.run(kind, weights, x, states, lengths, fused and lengths is None)
 
     kernels = ops.split(weights.pop("weight_ih").T, len(inputs), -1)
     terms = ops.concatenate([ops.matmul(*pair) for pair in zip(inputs, kernels, strict=True)], -1)
@@ -130,7 +134,7 @@ def _prepared(backend: Backend, cell: Any, x: Tensor, states: Sequence[Tensor], 
 def run(backend: Backend, layer: Any, sequences: Tensor, states: Any, mask: Any, training: Any) -> tuple[Any, ...]:
     """Return the last output, the outputs in the order of their computing, and the states."""
     states = tree.flatten(states)
-    x, launch = _prepared(backend, layer.cell, _typed(layer.cell, sequences), states, training)
+    x, launch = _prepared(backend, layer, _typed(layer.cell, sequences), states, training)
     if layer.go_backwards:
         x = ops.flip(x, 1)
     if mask is not None:

@@ -44,12 +44,14 @@ class Torch(Backend):
     def has_hooks(self, cell: Any) -> bool:
         return bool(cell._forward_pre_hooks or cell._forward_hooks or cell._backward_pre_hooks or cell._backward_hooks)
 
-    def run(self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor) -> list[Tensor]:
+    def run(
+        self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor, as_cudnn: bool
+    ) -> list[Tensor]:
         stack = kind, x.shape[-1], states[0].shape[-1], 0, 1, "forward", "bias_ih" in weights, 0.0, None
         # Copies, since a stateful layer overwrites its states before the backward pass reads them.
         stacked = [state[None].clone() for state in states]
         hx = stacked if kind == "lstm" else stacked[0]
-        y, *last = _route.run(stack, False, x, hx, lengths, None, [*weights.values()], False)
+        y, *last = _route.run(stack, False, x, hx, lengths, None, [*weights.values()], False, for_cell=not as_cudnn)
         return [y, *(state[0] for state in last[: len(states)])]
 
     def run_variant(

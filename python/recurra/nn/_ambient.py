@@ -21,7 +21,7 @@ def parse(text: str) -> Ambient:
 
 
 def __getattr__(name: str) -> str:
-    """`text` is what `read` gives now. Dynamo cannot trace `read`, but it guards on a module's attribute."""
-    if name != "text":
+    """These are what `read` gives now. Dynamo cannot trace `read`, but it guards on a module's attribute."""
+    if name not in ("text", "text_for_cell"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return json.dumps(read())
+    return json.dumps(read(name == "text_for_cell"))

@@ -22,26 +22,45 @@ TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
 
 
 def run(
-    stack: Stack, batch_first: bool, source: Any, hx: Any, lengths: Any, resets: Any, weights: Operands, cells: bool
+    stack: Stack,
+    batch_first: bool,
+    source: Any,
+    hx: Any,
+    lengths: Any,
+    resets: Any,
+    weights: Operands,
+    cells: bool,
+    for_cell: bool = False,
 ) -> tuple[Any, ...]:
-    """Return y, hn, cn and the cell states, laid out as PyTorch would. The last two may be None."""
+    """Return y, hn, cn and the cell states, laid out as PyTorch would. The last two may be None.
+
+    `for_cell` obeys the TF32 switch of matrix products, in the place of cuDNN's.
+    """
     if is_dynamo_compiling() and isinstance(source, Tensor) and not is_transformed():
         # The compiled graph and its caches depend on the switches. An exported one obeys those of its day.
-        ambient = None if is_exporting() else _ambient.text
+        ambient = None if is_exporting() else _ambient.text_for_cell if for_cell else _ambient.text
         return _record(stack, batch_first, source, hx, lengths, resets, weights, cells, ambient)
-    return _run_directly(stack, batch_first, source, hx, lengths, resets, weights, cells)
+    return _run_directly(stack, batch_first, source, hx, lengths, resets, weights, cells, for_cell)
 
 
 @outside_dynamo
 def _run_directly(
-    stack: Stack, batch_first: bool, source: Any, hx: Any, lengths: Any, resets: Any, weights: Operands, cells: bool
+    stack: Stack,
+    batch_first: bool,
+    source: Any,
+    hx: Any,
+    lengths: Any,
+    resets: Any,
+    weights: Operands,
+    cells: bool,
+    for_cell: bool = False,
 ) -> tuple[Any, ...]:
     if is_recorded():
         if isinstance(source, PackedSequence):
             raise NotImplementedError("a PackedSequence cannot be exported or traced; pass padded input and lengths=")
         return _record(stack, batch_first, source, hx, lengths, resets, weights, cells, None)
     h0, c0 = split_states(hx, stack[0], source)
-    ambient, plain = _ambient.read(), h0 is not None and lengths is None and resets is None and not cells
+    ambient, plain = _ambient.read(for_cell), h0 is not None and lengths is None and resets is None and not cells
     step = plain and _shortcut.key_of(stack, batch_first, ambient, source)
     if step and (outputs := _shortcut.run(step, source, h0, c0, weights)):
         return outputs
