@@ -150,7 +150,7 @@ def with_lora():
         (lambda: nn.RNN(nn.SimpleCell(HIDDEN, residual=True)), "residual=True"),
         (lambda: nn.RNN(nn.GRUCell(HIDDEN, dtype=jnp.bfloat16)), "products are bfloat16 and its carry is float32"),
         (lambda: nn.RNN(nn.GRUCell(HIDDEN), variable_axes={"intermediates": 0}), "variable_axes"),
-        (lambda: nn.RNN(nn.GRUCell(128)), "so few steps"),
+        pytest.param(lambda: nn.RNN(nn.GRUCell(128)), "so few steps", marks=cpu_only),
         (lambda: nnx.RNN(nnx_cell("SimpleCell", activation_fn=nn.gelu)), "neither tanh nor relu"),
         (with_lora, "no plain nnx.Linear"),
     ],
