@@ -54,12 +54,6 @@ struct FailureArguments {
   ErrorCode code;
 };
 
-struct MessageArguments {
-  Header header;
-  Failure* failure;
-  const char* message;
-};
-
 struct DestroyArguments {
   Header header;
   Failure* failure;
@@ -97,7 +91,7 @@ struct Api {
   Version version;
   const void* internal;
   Failure* (*create_failure)(FailureArguments*);
-  void (*get_message)(MessageArguments*);
+  const void* describe_failure;  // its arguments differ between versions
   void (*destroy_failure)(DestroyArguments*);
   const void* register_handler;
   Failure* (*get_stream)(StreamArguments*);

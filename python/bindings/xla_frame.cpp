@@ -52,12 +52,9 @@ void Frame::check(Failure* failure, ErrorKind kind, const char* action) const {
   if (failure == nullptr) {
     return;
   }
-  MessageArguments asked{{sizeof(asked), nullptr}, failure, ""};
-  frame_.api->get_message(&asked);
-  const std::string cause = asked.message;
   DestroyArguments arguments{{sizeof(arguments), nullptr}, failure};
   frame_.api->destroy_failure(&arguments);
-  fail(kind, "XLA could not ", action, ": ", cause);
+  fail(kind, "XLA could not ", action);
 }
 
 int Frame::device() const {

@@ -44,9 +44,6 @@ SAME_FIELD(FailureArguments, message, XLA_FFI_Error_Create_Args, message);
 SAME_FIELD(FailureArguments, code, XLA_FFI_Error_Create_Args, errc);
 SAME_FIELD(Api, create_failure, XLA_FFI_Api, XLA_FFI_Error_Create);
 
-SAME_FIELD(Api, get_message, XLA_FFI_Api, XLA_FFI_Error_GetMessage);
-SAME_FIELD(MessageArguments, failure, XLA_FFI_Error_GetMessage_Args, error);
-SAME_FIELD(MessageArguments, message, XLA_FFI_Error_GetMessage_Args, message);
 SAME_FIELD(Api, destroy_failure, XLA_FFI_Api, XLA_FFI_Error_Destroy);
 SAME_FIELD(DestroyArguments, failure, XLA_FFI_Error_Destroy_Args, error);
 SAME_FIELD(Api, get_stream, XLA_FFI_Api, XLA_FFI_Stream_Get);
