@@ -24,9 +24,10 @@ CHEAP = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}  # the
 
 
 @pytest.fixture(autouse=True)
-def _true_float32(monkeypatch):
+def _without_cudnn(monkeypatch):
+    """Even with TF32 off, its error is beyond the bound."""
     if not ON_JAX:
-        monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+        monkeypatch.setattr("torch.backends.cudnn.enabled", False)
 
 
 def built(layer, shape=X.shape):
@@ -150,8 +151,9 @@ def test_a_variant_runs_as_a_cell_program(name, options):
 )
 def test_an_activation_is_keras_s(name):
     layer = layers.SimpleRNN(HIDDEN, activation=name, return_sequences=True, **CHEAP)
-    mask = MASK & (MASK.cumsum(1) <= 2)  # an exponential would soon overflow
-    assert len(on_engine(unchanged(layer, **{"mask": mask} if name == "exponential" else {}))) == 1
+    # The exponential of an exponential magnifies any rounding, so that one takes a single step.
+    keywords = {"state": [states(1)[0] / 4], "mask": MASK & (MASK.cumsum(1) <= 1)} if name == "exponential" else {}
+    assert len(on_engine(unchanged(layer, **keywords))) == 1
 
 
 @pytest.mark.skipif(not ON_JAX, reason="JAX's transformations")
@@ -245,7 +247,7 @@ def test_a_cell_s_activity_regularizer_still_adds_its_losses():
     ],
 )
 def test_only_what_keras_gives_to_cudnn_follows_its_tf32_switch(name, options, mask, precision, monkeypatch):
-    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", True)
+    monkeypatch.setattr("torch.backends.cudnn.enabled", True)
     layer = built(LAYERS[name][0](**options))
     recurra.install()
     with recurra.report() as found:

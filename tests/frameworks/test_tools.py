@@ -8,11 +8,12 @@ from pathlib import Path
 
 import jax
 import pytest
-from compare import ON_GPU, cpu_only, left, ran
+from compare import ON_GPU, cpu_only, left, python, ran
 
 import recurra
 from recurra import _versions
 from recurra.cli import main
+from recurra.doctor import _findings
 
 ROOT = Path(__file__).parents[2]
 SHAPE = "cell=gru,hidden=8,steps=5,batch=2,directions=2,packed=1"
@@ -20,15 +21,15 @@ SHAPE = "cell=gru,hidden=8,steps=5,batch=2,directions=2,packed=1"
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 
 
-def test_doctor_names_the_frameworks_and_checks_jax(capsys):
-    assert main(["doctor"]) == 0
-    said = capsys.readouterr().out
-    assert re.search(rf"JAX +{jax.__version__}; .*\nFlax +0.*\nKeras +3", said)
+def test_doctor_names_the_frameworks_and_checks_jax():
+    said = python("-m", "recurra", "doctor").stdout
+    assert re.search(rf"JAX +{jax.__version__}\nFlax +0.*\nKeras +3", said)
     assert "under JAX: error" in said
 
 
 def test_doctor_names_a_framework_that_is_missing_or_unknown(capsys, monkeypatch):
     monkeypatch.setattr(_versions, "installed", {"jax": "0.4.30"}.get)
+    monkeypatch.setattr(_findings, "_mapped", lambda *_: [])  # Keras may have brought scikit-learn's OpenMP
     assert main(["doctor"]) == 0
     said = capsys.readouterr().out
     assert "0.4.30, which install() leaves alone: Recurra knows jax 0.6 to" in said

@@ -24,6 +24,7 @@ class Inputs:
 
     def __init__(self, row: Row, training: bool) -> None:
         self.row, self.dtype, self._training, self._seeds = row, row.dtype, training, itertools.count()
+        self._options: dict[str, int] = {}  # of the compiler
         self.x = self.drawn((row.batch, row.steps, row.input), 1)
         self._output_gradient = self.drawn((row.batch, row.steps, row.directions * row.hidden), 1)
         self.lengths = jnp.array(row.lengths()) if row.packed else None
@@ -54,7 +55,7 @@ class Inputs:
     def exact_call(self) -> Call:
         """The framework's own, in true float32, on the same rounded numbers."""
         wide = copy.copy(self)
-        wide.dtype = "float32"
+        wide.dtype, wide._options = "float32", {"xla_gpu_autotune_level": 0}  # it is not timed
         with jax.default_matmul_precision("highest"):
             return wide.call()
 
@@ -74,7 +75,8 @@ class Inputs:
 
         arguments = parameters, self.x, self.states, self.lengths, self._output_gradient
         arguments = jax.tree.map(lambda each: each if each is self.lengths else each.astype(self.dtype), arguments)
-        self._compiling.append(compiling := self._compilers.submit(jax.jit(run).lower(*arguments).compile))
+        compiling = self._compilers.submit(jax.jit(run).lower(*arguments).compile, self._options)
+        self._compiling.append(compiling)
         return lambda: jax.block_until_ready(compiling.result()(*arguments))
 
 

@@ -69,7 +69,7 @@ def frameworks() -> Iterator[Finding]:
         elif why := _versions.mismatch(package, version):
             yield Finding(name, f"{version}, which install() leaves alone: {why}")
         else:
-            yield Finding(name, f"{version}; Recurra serves it on the CPU only")
+            yield Finding(name, version)
 
 
 def cpu() -> Iterator[Finding]:
