@@ -1,6 +1,6 @@
 """Tensors within tuples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
@@ -11,26 +11,25 @@ Outline = tuple[type, tuple["Outline", ...]] | None
 
 def flatten(nest: Any, name: str) -> tuple[list[Tensor], Outline]:
     tensors: list[Tensor] = []
+    return tensors, _collect(nest, name, tensors)
 
-    def visit(item: Any) -> Outline:
-        if isinstance(item, Tensor):
-            tensors.append(item)
-            return None
-        if not isinstance(item, (tuple, list)):
-            raise TypeError(f"{name} holds a {type(item).__name__}; it must be a tensor, or a tuple of tensors")
-        return type(item), tuple(map(visit, item))
 
-    return tensors, visit(nest)
+# A closure that called itself would keep the tensors until Python's next collection.
+def _collect(item: Any, name: str, tensors: list[Tensor]) -> Outline:
+    if isinstance(item, Tensor):
+        tensors.append(item)
+        return None
+    if not isinstance(item, (tuple, list)):
+        raise TypeError(f"{name} holds a {type(item).__name__}; it must be a tensor, or a tuple of tensors")
+    return type(item), tuple([_collect(part, name, tensors) for part in item])
 
 
 def rebuild(tensors: Iterable[Tensor], outline: Outline) -> Any:
-    def build(items: Iterator[Tensor], outline: Outline) -> Any:
-        if outline is None:
-            return next(items)
-        kind, parts = outline
-        return getattr(kind, "_make", kind)([build(items, part) for part in parts])
-
-    return build(iter(tensors), outline)
+    items = iter(tensors)
+    if outline is None:
+        return next(items)
+    kind, parts = outline
+    return getattr(kind, "_make", kind)([rebuild(items, part) for part in parts])
 
 
 def _fits(nest: Any, outline: Outline) -> bool:

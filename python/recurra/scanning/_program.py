@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -214,8 +214,6 @@ class Program:
             if isinstance(detail, Draw):
                 draw = torch.randn if detail.normal else torch.rand
                 return draw(steps, 1 if detail.is_shared else batch, term.width, dtype=real, device=self.device)
-            if isinstance(detail, Picked):
-                return read(detail.parameter)[0, 0][index_on(term, self.device)][None]
             if isinstance(detail, Matrix):
                 return read_matrix(detail)
             if term.op == "parameter":
@@ -232,7 +230,12 @@ class Program:
             first: Tensor = state[detail].reshape(1, batch, -1)
             return first.clone() if torch.is_grad_enabled() else first  # it may be overwritten before backward
 
-        return [read(term) for term in self.sources]
+        return [self._read_or_pick(term, read) for term in self.sources]
+
+    def _read_or_pick(self, term: Term, read: Callable[[Term], Tensor]) -> Tensor:
+        if not isinstance(term.detail, Picked):
+            return read(term)
+        return self._read_or_pick(term.detail.parameter, read)[0, 0][index_on(term, self.device)][None]
 
     def _stored(self, tensor: Tensor) -> Tensor:
         """In a type that the engine reads."""

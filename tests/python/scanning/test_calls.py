@@ -2,7 +2,9 @@
 
 import collections
 import copy
+import gc
 import threading
+import weakref
 
 import pytest
 import torch
@@ -271,6 +273,21 @@ def test_training_takes_no_more_memory_than_the_loop(name, device):
     for call in calls:
         call()
     assert peak_bytes(calls[0], torch.device(device)) <= peak_bytes(calls[1], torch.device(device))
+
+
+@pytest.mark.usefixtures("anywhere")
+def test_a_call_holds_no_tensor_until_the_next_collection():
+    cell, state = nn.LSTMCell(H, H).double(), (normal(B, H), normal(B, H))
+    scan(cell, normal(T, B, H), state)
+    gc.disable()
+    try:
+        xs = normal(T, B, H)
+        given = weakref.ref(xs)
+        scan(cell, xs, state)[0].sum().backward()
+        del xs
+        assert given() is None
+    finally:
+        gc.enable()
 
 
 def test_threads_trace_and_run_at_once():
