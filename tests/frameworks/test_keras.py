@@ -281,6 +281,7 @@ def test_on_another_device_keras_keeps_its_loops(monkeypatch):
         monkeypatch.setattr("jax.default_backend", lambda: "tpu")
     else:
         monkeypatch.setattr("recurra._keras._torch._device", lambda: "mps")
+        monkeypatch.setattr("keras.src.backend.torch.rnn._is_cuda_cudnn_available", lambda: False)
     found = unchanged(layers.Bidirectional(LAYERS["gru"][0]()))
     assert ran(found) == []
     assert {"only on a CPU" in why for why in left(found, "Keras")} == {True}

@@ -12,6 +12,8 @@ from recurra.bench._suite import Row
 def _layer(row: Row, width: int, dtype: str) -> Any:
     kind = {"lstm": layers.LSTM, "gru": layers.GRU}.get(row.cell, layers.SimpleRNN)
     activation = "relu" if row.cell == "relu" else "tanh"
+    # On a GPU, Keras gives an LSTM to JAX's cuDNN call, which raises for 16 bits.
+    options = {"use_cudnn": False} if row.cell == "lstm" and dtype != "float32" else {}
     layer = kind(
         row.hidden,
         activation=activation,
@@ -19,6 +21,7 @@ def _layer(row: Row, width: int, dtype: str) -> Any:
         recurrent_initializer="zeros",
         kernel_initializer="zeros",
         dtype=dtype,
+        **options,
     )
     layer = layer if row.directions == 1 else layers.Bidirectional(layer, dtype=dtype)
     layer.build((row.batch, row.steps, width))

@@ -1,6 +1,7 @@
 """Time, memory and CUDA graphs, for any call."""
 
 import contextlib
+import gc
 import os
 import statistics
 import time
@@ -42,10 +43,11 @@ def times_ms(call: Callable[[], object], device: torch.device, budget: float, le
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
     """The most that one call holds from PyTorch's allocator, its results included."""
     if device.type == "cuda":
+        gc.collect()  # what is freed during the call would count against its peak
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         call()
-        return torch.cuda.max_memory_allocated() - before
+        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
     # The CPU's allocator keeps no count, but reports to the profiler.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or its log lines land in the table
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
