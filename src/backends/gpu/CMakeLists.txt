@@ -29,6 +29,8 @@ add_library(recurra_gpu STATIC
   recurrence/stepwise/launch.cpp
   recurrence/warp/cost.cpp
   recurrence/warp/family.cpp
+  recurrence/wide/family.cpp
+  recurrence/wide/launch.cpp
   scan/division.cpp
   scan/launching.cpp
   scan/lowering.cpp

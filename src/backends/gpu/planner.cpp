@@ -10,6 +10,7 @@
 #include "backends/gpu/recurrence/single_step/family.hpp"
 #include "backends/gpu/recurrence/stepwise/family.hpp"
 #include "backends/gpu/recurrence/warp/family.hpp"
+#include "backends/gpu/recurrence/wide/family.hpp"
 
 namespace recurra::gpu {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr std::array kFamilies = {
     std::pair<std::string_view, Family>{"mma", mma::candidates},
     std::pair<std::string_view, Family>{"warp", warp::candidates},
+    std::pair<std::string_view, Family>{"wide", wide::candidates},
     std::pair<std::string_view, Family>{"portable", portable::candidates},
     std::pair<std::string_view, Family>{"single_step", single_step::candidates},
     std::pair<std::string_view, Family>{"stepwise", stepwise::candidates},

@@ -67,13 +67,21 @@ class ForwardUnit : public Unit<Cell, T, Style> {
                               const math::Gates<Cell, V>& product) const {
     math::Gates<Cell, V> input;
     math::Gates<Cell, V> recurrent;
-    State previous;
     RECURRA_UNROLL
     for (int g = 0; g < Cell::gates; ++g) {
       input[g] = inputs[g] + input_bias_[g];
       recurrent[g] = entry == Entry::reset ? 0 : product[g];
       if (g >= Cell::summed) recurrent[g] += recurrent_bias_[g];
     }
+    return activate(state, entry, input, recurrent);
+  }
+
+  // For a kernel that adds the biases itself, and whose product is zero at a reset. A summed gate has one bias.
+  [[nodiscard]] RECURRA_INLINE V input_bias(int gate) const { return input_bias_[gate]; }
+  [[nodiscard]] RECURRA_INLINE V recurrent_bias(int gate) const { return recurrent_bias_[gate]; }
+  RECURRA_INLINE Step activate(State& state, Entry entry, const math::Gates<Cell, V>& input,
+                               const math::Gates<Cell, V>& recurrent) const {
+    State previous;
     RECURRA_UNROLL
     for (int s = 0; s < Cell::states; ++s) previous[s] = entry == Entry::reset ? 0 : state[s];
     const auto next = Cell::template forward<typename Style::Math>(input, recurrent, previous, this->parameters());

@@ -46,6 +46,11 @@ Request::Request(std::string_view backend) : strategy_(backend.substr(0, backend
   }
 }
 
+std::optional<int> Request::setting(std::string_view key) const {
+  const auto found = std::ranges::find(settings_, key, &Setting::first);
+  return found == settings_.end() ? std::nullopt : std::optional(found->second);
+}
+
 bool Request::allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings) const {
   if (forces_strategy() && !forces(strategy)) return false;
   // Stepwise is the last resort, so no setting rules it out.

@@ -31,6 +31,8 @@ class Request {
   // Whether a candidate that has these settings, and no others, is what was asked for.
   [[nodiscard]] bool allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings = {}) const;
 
+  [[nodiscard]] std::optional<int> setting(std::string_view key) const;
+
   // These two ask for several layers in a launch. They narrow nothing, since a stack may have layers left over.
   [[nodiscard]] std::optional<int> window() const { return window_; }
   [[nodiscard]] std::optional<int> layers() const { return layers_; }

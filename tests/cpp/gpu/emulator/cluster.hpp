@@ -64,9 +64,9 @@ class Cluster final : private Processor {
   // What an Mbarrier holds.
   struct Phase {
     std::int32_t bytes_due;
-    std::uint16_t signature;
+    std::uint8_t signature;
     std::uint8_t parity;
-    bool expected;
+    std::uint8_t count, arrived;
   };
 
   struct Message {
@@ -75,7 +75,7 @@ class Cluster final : private Processor {
     int bytes;
     std::array<unsigned char, 16> value;
     const unsigned char* source = nullptr;  // if the value is to be read on delivery
-    int sender = 0;
+    int sender = -1;                        // whose shared memory that is
   };
 
   struct Block {
@@ -106,6 +106,8 @@ class Cluster final : private Processor {
   void pause() override;
   unsigned address_in(int rank, const void* local) override;
   void initialize(void* arrivals) override;
+  void initialize_in_block(void* arrivals, int count) override;
+  void start_fetch(void* shared, const void* global, int bytes, void* arrivals) override;
   void expect_bytes(void* arrivals, int bytes) override;
   void wait_for(void* arrivals, unsigned parity) override;
   void send(unsigned to, unsigned arrivals, const void* value, int bytes) override;

@@ -271,4 +271,50 @@ inline void send(ClusterAddress to, ClusterAddress arrivals, const void* from, i
 }
 inline void release_to_copies() {}
 
+// Hopper's pipelines
+
+inline void initialize_in_block(Mbarrier* arrivals, int count) {
+  emulator::current->initialize_in_block(arrivals, count);
+}
+inline void arrive(Mbarrier* arrivals) { expect_bytes(arrivals, 0); }
+inline void start_fetch(void* shared, const void* global, int bytes, Mbarrier* arrivals) {
+  emulator::current->start_fetch(shared, global, bytes, arrivals);
+}
+inline void bring_to_cache(const void* /*global*/) {}
+inline void count_up(unsigned* count) {
+  ++*count;
+  emulator::current->note_post();
+}
+inline unsigned read_count(const unsigned* count) { return *count; }
+inline void acquire_for_fetches() {}
+inline float round_to_tf32(float value) {
+  return value != value ? value : float_of((bits_of(value) + 0x1000) & ~0x1fffU);
+}
+
+template <class T, int kCount>
+void start_product(T /*type*/, float (&sums)[kCount], const void* rows, const void* columns) {
+  static_assert(kCount % 8 == 0 && kCount <= 128);
+  emulator::current->require_matrix_units(90);
+  if ((shared_address(rows) | shared_address(columns)) % 1024 != 0)
+    emulator::current->fail("a product's operand is misaligned", __FILE__, __LINE__);
+  const auto at = [](const void* matrix, int row, int k) {
+    const T value = static_cast<const T*>(matrix)[(row * 128 + (k * sizeof(T) ^ row % 8 * 16)) / sizeof(T)];
+    if constexpr (sizeof(T) == 4) {
+      return float_of(bits_of(value) & ~0x1fffU);
+    } else {
+      return widen(value);
+    }
+  };
+  const int lane = thread_index() % 32;
+  for (int i = 0; i < kCount; ++i) {
+    const int row = thread_index() / 32 % 4 * 16 + lane / 4 + i % 4 / 2 * 8;
+    for (unsigned k = 0; k < 128 / sizeof(T); ++k)
+      sums[i] += at(rows, row, k) * at(columns, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
+  }
+}
+template <int kPending, int kCount>
+void await_products(float (&/*sums*/)[kCount]) {
+  sync_warp();
+}
+
 }  // namespace recurra::gpu

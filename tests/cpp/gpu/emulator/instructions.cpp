@@ -8,7 +8,7 @@ namespace {
 
 // A cluster address is (rank + 1) * kWindow + offset.
 constexpr unsigned kWindow = 1 << 24;
-constexpr std::uint16_t kInitialized = 0xa221;
+constexpr std::uint8_t kInitialized = 0xa2;
 constexpr int kMostBytesDue = (1 << 20) - 1;
 
 }  // namespace
@@ -122,23 +122,27 @@ Cluster::Phase& Cluster::phase_at(unsigned address) {
 
 void Cluster::initialize(void* arrivals) {
   require_clusters();
-  const Phase first = {.bytes_due = 0, .signature = kInitialized, .parity = 0, .expected = false};
+  initialize_in_block(arrivals, 1);
+}
+
+void Cluster::initialize_in_block(void* arrivals, int count) {
+  const Phase first = {0, kInitialized, 0, static_cast<std::uint8_t>(count), 0};
   std::memcpy(checked(address_in(-1, arrivals), sizeof first), &first, sizeof first);
 }
 
 bool Cluster::end_phase_if_due(Block& block, Phase& phase) {
-  if (!phase.expected || phase.bytes_due != 0) return false;
+  if (phase.arrived < phase.count || phase.bytes_due != 0) return false;
   phase.parity ^= 1;
-  phase.expected = false;
+  phase.arrived = 0;
   wake(block, State::at_arrivals);
   return true;
 }
 
 void Cluster::expect_bytes(void* arrivals, int bytes) {
   Phase& phase = phase_at(address_in(-1, arrivals));
-  if (phase.expected) stop("expect_bytes is called twice in one phase");
+  if (phase.arrived == phase.count) stop("expect_bytes is called twice in one phase");
   if (bytes < 0 || bytes > kMostBytesDue) stop(text("a phase cannot expect ", bytes, " bytes"));
-  phase.expected = true;
+  ++phase.arrived;
   phase.bytes_due += bytes;
   end_phase_if_due(block(), phase);
 }
@@ -164,6 +168,23 @@ void Cluster::send_run(unsigned to, unsigned arrivals, const void* from, int byt
     message.source = checked(address_in(-1, from) + offset, 16);
     message.sender = rank_;
     post(to + offset, arrivals, message);
+  }
+}
+
+// Its place is poisoned until it lands.
+void Cluster::start_fetch(void* shared, const void* global, int bytes, void* arrivals) {
+  if (bytes <= 0 || (bytes | reinterpret_cast<std::uintptr_t>(global)) % 16 != 0) stop("a fetch is misaligned");
+  checked(address_in(-1, shared) + bytes - 16, 16);
+  const Message message = {checked(address_in(-1, shared), 16),
+                           &phase_at(address_in(-1, arrivals)),
+                           bytes,
+                           {},
+                           static_cast<const unsigned char*>(global)};
+  std::memset(message.to, kPoison, bytes);
+  if (sends_are_late_) {
+    block().inbox.push_back(message);
+  } else {
+    deliver(block(), message);
   }
 }
 

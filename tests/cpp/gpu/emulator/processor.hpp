@@ -52,6 +52,8 @@ class Processor {
   // A negative rank means this block.
   virtual unsigned address_in(int rank, const void* local) = 0;
   virtual void initialize(void* arrivals) = 0;
+  virtual void initialize_in_block(void* arrivals, int count) = 0;
+  virtual void start_fetch(void* shared, const void* global, int bytes, void* arrivals) = 0;
   virtual void expect_bytes(void* arrivals, int bytes) = 0;
   virtual void wait_for(void* arrivals, unsigned parity) = 0;
   virtual void send(unsigned to, unsigned arrivals, const void* value, int bytes) = 0;
