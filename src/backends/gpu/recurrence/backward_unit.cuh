@@ -23,6 +23,9 @@ class BackwardUnit : public Unit<Cell, T, Style> {
   static constexpr int output_slots = gate_slots + kDh + 1;
   // The inputs that come from the layer above, where one kernel runs both.
   using Fed = Band<kDy, 1, true>;
+  using InputBands =
+      Bands<Band<0, Cell::saved, false>, Band<kPreviousH, 1, true>, Fed, Band<kDy + 1, Cell::states - 1, false>>;
+  using OutputBands = Bands<Band<0, gate_slots, false>, Band<gate_slots, 1, true>>;
   using Inputs = Values<V, input_slots>;
 
   struct Step {

@@ -20,6 +20,8 @@ class ForwardUnit : public Unit<Cell, T, Style> {
   static constexpr int output_slots = Cell::states + kKept;
   // The inputs that come from the layer below, where one kernel runs both.
   using Fed = Band<0, Cell::gates, false>;
+  using InputBands = Bands<Fed>;
+  using OutputBands = Bands<Band<0, 1, true>, Band<1, Cell::states - 1, false>, Band<Cell::states, kKept, false>>;
   using Inputs = Values<V, input_slots>;
 
   struct Step {

@@ -37,6 +37,15 @@ struct Band {
   static constexpr bool of_h = kOfH;
 };
 
+// All that a pass may read, or write, where there is no projection. One of no blocks is left out.
+template <class... Some>
+struct Bands {
+  template <class Visit>
+  RECURRA_INLINE static void for_each(Visit visit) {
+    ((Some::count > 0 ? visit(Some{}) : void()), ...);
+  }
+};
+
 // With a projection, the thread of unit u also keeps element u of the narrower h, if there is one.
 template <class Cell, class T, class Style>
 class Unit {

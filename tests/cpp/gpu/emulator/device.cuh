@@ -291,14 +291,15 @@ inline float round_to_tf32(float value) {
   return value != value ? value : float_of((bits_of(value) + 0x1000) & ~0x1fffU);
 }
 
-template <class T, int kCount>
+template <int kRows, class T, int kCount>
 void start_product(T /*type*/, float (&sums)[kCount], const void* rows, const void* columns) {
   static_assert(kCount % 8 == 0 && kCount <= 128);
   emulator::current->require_matrix_units(90);
-  if ((shared_address(rows) | shared_address(columns)) % 1024 != 0)
+  if ((shared_address(rows) | shared_address(columns)) % 16 != 0)
     emulator::current->fail("a product's operand is misaligned", __FILE__, __LINE__);
-  const auto at = [](const void* matrix, int row, int k) {
-    const T value = static_cast<const T*>(matrix)[(row * 128 + (k * sizeof(T) ^ row % 8 * 16)) / sizeof(T)];
+  constexpr int kPiece = 16 / sizeof(T);
+  const auto at = [](const void* matrix, int height, int row, int k) {
+    const T value = static_cast<const T*>(matrix)[(k / kPiece * height + row) * kPiece + k % kPiece];
     if constexpr (sizeof(T) == 4) {
       return float_of(bits_of(value) & ~0x1fffU);
     } else {
@@ -309,7 +310,7 @@ void start_product(T /*type*/, float (&sums)[kCount], const void* rows, const vo
   for (int i = 0; i < kCount; ++i) {
     const int row = thread_index() / 32 % 4 * 16 + lane / 4 + i % 4 / 2 * 8;
     for (unsigned k = 0; k < 128 / sizeof(T); ++k)
-      sums[i] += at(rows, row, k) * at(columns, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
+      sums[i] += at(rows, kRows, row, k) * at(columns, 2 * kCount, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
   }
 }
 template <int kPending, int kCount>

@@ -1,5 +1,7 @@
 #include "backends/gpu/recurrence/wide/family.hpp"
 
+#include <numeric>
+
 #include "backends/gpu/recurrence/teams.hpp"
 #include "backends/gpu/support/sources.hpp"
 
@@ -70,19 +72,21 @@ Candidates candidates(const Task& task) {
   const DeviceProperties& device = task.device();
   const bool is_rounded = size_of(problem.type) == 2 || (problem.type == DataType::float32 && problem.tf32);
   const CellCounts cell = counts_of(problem.cell);
+  const auto hidden = static_cast<int>(problem.hidden), bytes = static_cast<int>(size_of(problem.type));
   Candidates found;
   if (!device.multiplies_in_groups || !is_rounded || problem.projection > 0) return found;
   for (const int groups : {1, 2}) {
     for (const int units : kUnitCounts) {
       for (const int splits : kSplitCounts) {
-        Tiling tiling = {static_cast<int>(problem.hidden),
-                         static_cast<int>(size_of(problem.type)),
+        Tiling tiling = {hidden,
+                         bytes,
                          cell.gates,
                          task.is_forward(),
                          problem.training,
                          groups,
                          units,
-                         splits};
+                         splits,
+                         std::gcd(std::gcd(units / 4, hidden), 16 / bytes)};
         if ((task.is_forward() && splits > 1) || tiling.columns() % 16 != 0 || tiling.columns() > kMostColumns)
           continue;
         if (!is_allowed(tiling, task)) continue;
@@ -104,9 +108,9 @@ std::string WideCandidate::description() const {
 }
 
 std::vector<KernelSource> WideCandidate::sources() const {
-  const auto& [hidden, element_bytes, gates, forward, saves, groups, units, splits, stages, kept] = tiling;
-  const std::string fields =
-      "wide::Tiling" + braced({hidden, element_bytes, gates, forward, saves, groups, units, splits, stages, kept});
+  const auto& [hidden, element_bytes, gates, forward, saves, groups, units, splits, vector, stages, kept] = tiling;
+  const std::string fields = "wide::Tiling" + braced({hidden, element_bytes, gates, forward, saves, groups, units,
+                                                      splits, vector, stages, kept});
   return {
       recurrence_source("wide", "wide", task.problem, task.pass, fields),
       source("recurrence/wide/pack", "pack", text("wide::Pack<", device_type(task.problem.type), ", ", fields, ">"))};

@@ -19,7 +19,7 @@ RECURRA_INLINE void for_each_vector(Function function) {
 
 // The sums start as the input terms and the biases, which are read while the operand is on its way. So a sequence that
 // is about to be reset publishes zeros.
-template <class Cell, class T, Tiling S>
+template <class Cell, class T, Tiling S, bool kAligned>
 class ForwardSteps {
  public:
   using Unit = ForwardUnit<Cell, T, Style<S>>;
@@ -45,15 +45,17 @@ class ForwardSteps {
       product_.publish();
       const Stop stops[2] = {next[0], next[1]};
       typename Own::Inputs terms[2][kVectors];
-      for_each_vector<kVectors>(
-          [&](int half, int vector) { sequences_[half].read(stops[half], vector, terms[half][vector]); });
+      const typename Own::Sources sources[2] = {sequences_[0].sources(stops[0]), sequences_[1].sources(stops[1])};
+      for_each_vector<kVectors>([&](int half, int vector) { Own::read(sources[half], vector, terms[half][vector]); });
       next[0] = sequences_[0].stop_at(turn + 1);
       next[1] = sequences_[1].stop_at(turn + 1);
       Sums sums;
       for_each_vector<kVectors>([&](int half, int vector) { begin_sums(sums, terms[half][vector], half, vector); });
       product_.add_to(sums);
+      typename Own::Targets targets;
       for_each_vector<kVectors>([&](int half, int vector) {
-        activate(sums, terms[half][vector], stops[half], half, vector);
+        if (vector == 0) targets = sequences_[half].targets(stops[half].position.row, false);
+        activate(sums, terms[half][vector], stops[half], targets, half, vector);
         write_operand(turn + 1, next[half], half, vector);
       });
     }
@@ -62,7 +64,7 @@ class ForwardSteps {
   }
 
  private:
-  using Own = Sequence<Unit, S>;
+  using Own = Sequence<Unit, S, kAligned>;
   using Stop = typename Own::Stop;
   using Vector = typename Own::Vector;
   using Sums = typename Product<T, S>::Sums;
@@ -85,8 +87,8 @@ class ForwardSteps {
     }
   }
 
-  RECURRA_INLINE void activate(const Sums& sums, const typename Own::Inputs& terms, const Stop& stop, int half,
-                               int vector) {
+  RECURRA_INLINE void activate(const Sums& sums, const typename Own::Inputs& terms, const Stop& stop,
+                               const typename Own::Targets& targets, int half, int vector) {
     Own& sequence = sequences_[half];
     typename Unit::Step steps[kWidth];
     RECURRA_UNROLL
@@ -101,15 +103,14 @@ class ForwardSteps {
       steps[i] = sequence.unit(cell).activate(sequence.states[cell], Own::has(vector) ? stop.entry : Entry::none, input,
                                               recurrent);
     }
-    sequence.write(stop.position.row, vector, false,
-                   [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
+    Own::write(targets, vector, [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
   }
 
   RECURRA_INLINE void write_operand(unsigned turn, const Stop& stop, int half, int vector) const {
     const Own& sequence = sequences_[half];
     Vector::of([&](int i) {
       return stop.entry == Entry::reset ? 0 : as_operand<T>(sequence.states[vector * kWidth + i][0]);
-    }).put(product_.operand_of(turn, sequence.in_tile(), 0, Own::in_block(vector * kWidth)));
+    }).put(product_.operand_of(turn, sequence.in_tile(), 0, vector));
   }
 
   Product<T, S> product_;
@@ -117,7 +118,7 @@ class ForwardSteps {
 };
 
 // A step's inputs are brought to the cache during the product before it, and read while its sums are on their way.
-template <class Cell, class T, Tiling S>
+template <class Cell, class T, Tiling S, bool kAligned>
 class BackwardSteps {
  public:
   using Unit = BackwardUnit<Cell, T, Style<S>>;
@@ -130,7 +131,11 @@ class BackwardSteps {
   RECURRA_INLINE void run(unsigned steps) {
     Stop stops[2] = {sequences_[0].stop_at(0), sequences_[1].stop_at(0)};
     typename Own::Inputs inputs[2 * kVectors];
-    const auto read = [&](int i) { sequences_[i / kVectors].read(stops[i / kVectors], i % kVectors, inputs[i]); };
+    typename Own::Sources sources;
+    const auto read = [&](int i) {
+      if (i % kVectors == 0) sources = sequences_[i / kVectors].sources(stops[i / kVectors]);
+      Own::read(sources, i % kVectors, inputs[i]);
+    };
     const auto read_early = [&] {
       RECURRA_UNROLL
       for (int i = 0; i < kAhead; ++i) read(i);
@@ -138,14 +143,19 @@ class BackwardSteps {
     read_early();
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < steps; ++turn) {
+      typename Own::Targets targets;
       for_each_vector<kVectors>([&](int half, int vector) {
         const int i = half * kVectors + vector;
-        differentiate(turn, inputs[i], stops[half], half, vector);
+        if (vector == 0) targets = sequences_[half].targets(stops[half].position.row, false);
+        differentiate(turn, inputs[i], stops[half], targets, half, vector);
         if (i + kAhead < 2 * kVectors) read(i + kAhead);
       });
       product_.publish();
       RECURRA_UNROLL
-      for (int half = 0; half < 2; ++half) sequences_[half].prefetch(stops[half] = sequences_[half].stop_at(turn + 1));
+      for (int half = 0; half < 2; ++half) {
+        stops[half] = sequences_[half].stop_at(turn + 1);
+        Own::prefetch(sequences_[half].sources(stops[half]));
+      }
       typename Product<T, S>::Sums sums = {};
       product_.add_to(sums);
       typename Product<T, S>::Band own;
@@ -166,16 +176,17 @@ class BackwardSteps {
   }
 
  private:
-  using Own = Sequence<Unit, S>;
+  using Own = Sequence<Unit, S, kAligned>;
   using Stop = typename Own::Stop;
   using Vector = typename Own::Vector;
   static constexpr int kWidth = Own::kWidth;
   static constexpr int kVectors = Own::kVectors;
   // The vectors whose inputs are in registers at once.
-  static constexpr int kAhead = greatest(1, least(2 * kVectors, 64 / (Unit::input_slots * Vector::kWords)));
+  static constexpr int kAhead =
+      greatest(1, least(kAligned ? 2 * kVectors : 1, 48 / (Unit::input_slots * Vector::kWords)));
 
-  RECURRA_INLINE void differentiate(unsigned turn, const typename Own::Inputs& stored, const Stop& stop, int half,
-                                    int vector) {
+  RECURRA_INLINE void differentiate(unsigned turn, const typename Own::Inputs& stored, const Stop& stop,
+                                    const typename Own::Targets& targets, int half, int vector) {
     Own& sequence = sequences_[half];
     const Entry entry = Own::has(vector) ? stop.entry : Entry::none;
     typename Unit::Step steps[kWidth];
@@ -193,10 +204,9 @@ class BackwardSteps {
     for (int g = 0; g < Cell::gates; ++g) {
       Vector::of([&](int i) {
         return as_operand<T>(steps[i].operand[g]);
-      }).put(product_.operand_of(turn, sequence.in_tile(), g, Own::in_block(vector * kWidth)));
+      }).put(product_.operand_of(turn, sequence.in_tile(), g, vector));
     }
-    sequence.write(stop.position.row, vector, false,
-                   [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
+    Own::write(targets, vector, [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
   }
 
   const BackwardRecurrence& arguments_;
@@ -206,15 +216,16 @@ class BackwardSteps {
 };
 
 // One thread of the last group of warps fetches, and the other groups compute.
-template <class Steps, Tiling S>
+template <template <class, class, Tiling, bool> class AnySteps, class Cell, class T, Tiling S>
 struct Persistent {
+  using Steps = AnySteps<Cell, T, S, true>;
   using Arguments = ResidentArguments<typename Steps::Unit::Arguments>;
   static constexpr int threads = S.threads();
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
     const PackedMatrix& matrix = arguments.recurrent[plane_index()];
     const StepRange& range = arguments.recurrence.ranges[plane_index()];
-    const Product<typename Steps::Unit::Stored, S> product(matrix);
+    const Product<T, S> product(matrix);
     if (thread_index() == 0) product.open();
     Steps::prepare(arguments.recurrence, product);
     sync_block();
@@ -223,14 +234,18 @@ struct Persistent {
       if (thread_index() == S.groups * kGroupThreads) product.fetch_all(matrix, range.end_step - range.first_step);
     } else {
       if constexpr (S.groups > 1) raise_registers<kConsumerRegisters>();
-      Steps(arguments.recurrence, product).run(range.end_step - range.first_step);
+      if (S.vector == 1 || arguments.recurrence.aligned) {
+        Steps(arguments.recurrence, product).run(range.end_step - range.first_step);
+      } else {
+        AnySteps<Cell, T, S, false>(arguments.recurrence, product).run(range.end_step - range.first_step);
+      }
     }
   }
 };
 
 template <class Cell, class T, Tiling S>
-using Forward = Persistent<ForwardSteps<Cell, T, S>, S>;
+using Forward = Persistent<ForwardSteps, Cell, T, S>;
 template <class Cell, class T, Tiling S>
-using Backward = Persistent<BackwardSteps<Cell, T, S>, S>;
+using Backward = Persistent<BackwardSteps, Cell, T, S>;
 
 }  // namespace recurra::gpu::wide

@@ -41,7 +41,7 @@ struct Pack {
         if (output >= S.hidden || input + i >= S.hidden) return 0.0F;
         const int row = gate * S.hidden + (S.forward ? output : input + i);
         return as_operand<T>(widen(*element<const T>(weights, S.hidden, row, S.forward ? input + i : output)));
-      }).put(reinterpret_cast<T*>(packed + wide_product(tile, S.weight_bytes()) + place_in_chunk(column, piece * 16)));
+      }).put(reinterpret_cast<T*>(packed + wide_product(tile, S.weight_bytes()) + (piece * kColumns + column) * 16));
     });
   }
 };

@@ -77,11 +77,11 @@ class Product {
     }
   }
 
-  // Where the block's units go, from `unit` on, in a band of a row of the tile.
-  [[nodiscard]] RECURRA_INLINE T* operand_of(unsigned turn, int row, int band, int unit) const {
-    const unsigned byte = ((rank() * S.input_bands() + band) * S.units + unit) * sizeof(T);
-    return reinterpret_cast<T*>(set_of(turn) + (byte / kChunkBytes * S.operand_bytes() +
-                                                place_in_chunk(row, static_cast<int>(byte % kChunkBytes))));
+  // Where a vector of this thread's units goes, in a band of a row of the tile.
+  [[nodiscard]] RECURRA_INLINE T* operand_of(unsigned turn, int row, int band, int vector) const {
+    const auto place = [](unsigned unit) { return unit * sizeof(T) / 16 * 16 * S.sequences() + unit * sizeof(T) % 16; };
+    const unsigned own = place(rank() * S.input_bands() * S.units + thread_index() % 4 * S.vector) + row * 16;
+    return reinterpret_cast<T*>(set_of(turn) + own + place(band * S.units + 4 * vector * S.vector));
   }
 
   // Every consumer calls it once it has written its part of the operand, and then the next.
@@ -103,7 +103,7 @@ class Product {
       const Byte* weights = chunk < S.streamed() ? stage + S.operand_bytes()
                                                  : shared_ + S.kept_at() + (chunk - S.streamed()) * S.weight_bytes();
       wait_for(filled(cursor_.stage), cursor_.parity);
-      start_product(T{}, sums, stage + thread_index() / kGroupThreads * kGroupRows * kChunkBytes, weights);
+      start_product<S.sequences()>(T{}, sums, stage + thread_index() / kGroupThreads * kGroupRows * 16, weights);
       await_products<1>(sums);
       if (chunk > 0) release(previous);
       previous = cursor_.stage;

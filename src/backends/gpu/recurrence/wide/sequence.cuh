@@ -6,13 +6,14 @@
 
 namespace recurra::gpu::wide {
 
-template <class Unit, Tiling S>
+// `kAligned` says that the caller's tensors start on 16 bytes.
+template <class Unit, Tiling S, bool kAligned>
 class Sequence {
   using T = typename Unit::Stored;
   using Arguments = typename Unit::Arguments;
 
  public:
-  static constexpr int kWidth = S.vector_units();
+  static constexpr int kWidth = S.vector;
   static constexpr int kVectors = S.cells() / kWidth;
   using Vector = Bundle<T, kWidth>;
   using Inputs = Vector[Unit::input_slots];
@@ -27,16 +28,15 @@ class Sequence {
 
   RECURRA_INLINE Sequence(const Arguments& arguments, int half)
       : arguments_(arguments), half_(half), length_(length_of(arguments.sequences, in_batch())) {
-    RECURRA_UNROLL
-    for (int cell = 0; cell < S.cells(); ++cell) states[cell] = unit(cell).begin(in_batch(), arguments.resumes);
+    for_each_cell([&](const Unit& unit, int cell) { states[cell] = unit.begin(in_batch(), arguments.resumes); });
   }
 
   RECURRA_INLINE void end() const {
-    RECURRA_UNROLL
-    for (int cell = 0; cell < S.cells(); ++cell) unit(cell).end(in_batch(), states[cell], !arguments_.concludes);
+    for_each_cell([&](const Unit& unit, int cell) { unit.end(in_batch(), states[cell], !arguments_.concludes); });
     for_each_padding_row(arguments_.sequences, range(), in_batch(), [&](int row) {
       RECURRA_NO_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) write(row, vector, true, [](int /*slot*/) { return Vector{}; });
+      for (int vector = 0; vector < kVectors; ++vector)
+        write(targets(row, true), vector, [](int /*slot*/) { return Vector{}; });
     });
   }
 
@@ -58,33 +58,45 @@ class Sequence {
     return {at, at.entry(arguments_.sequences, range().reversed)};
   }
 
+  // Where each band of a row has the thread's first unit, by its first slot; null if it is not to be touched.
+  using Sources = Values<const T*, Unit::input_slots>;
+  using Targets = Values<T*, Unit::output_slots>;
+
+  [[nodiscard]] RECURRA_INLINE Sources sources(const Stop& stop) const {
+    Sources all = {};
+    Unit::for_each_input(arguments_, plane_index(), stop.position, [&](auto band, const T* start, bool exists) {
+      all[band.first] = exists && stop.entry != Entry::none ? start + in_layer(0) : nullptr;
+    });
+    return all;
+  }
+  [[nodiscard]] RECURRA_INLINE Targets targets(int row, bool padding) const {
+    Targets all = {};
+    Unit::for_each_output(arguments_, plane_index(), row, padding, [&](auto band, T* start) {
+      all[band.first] = row != Position::none ? start + in_layer(0) : nullptr;
+    });
+    return all;
+  }
+
   // Zeros where there are none.
-  RECURRA_INLINE void read(const Stop& stop, int vector, Inputs& inputs) const {
-    for_each_input(stop, vector, [&](auto band, int block, const T* from, bool exists) {
-      Vector& value = inputs[band.first + block];
-      value = {};
-      if (exists) value = is_aligned(band) ? Vector::at(from) : Vector::anywhere(from);
+  RECURRA_INLINE static void read(const Sources& sources, int vector, Inputs& inputs) {
+    for_each_slot<typename Unit::InputBands>(sources, vector, [&](int slot, const T* from, bool exists, bool whole) {
+      inputs[slot] = {};
+      if (exists) inputs[slot] = whole ? Vector::at(from) : Vector::anywhere(from);
     });
   }
-  RECURRA_INLINE void prefetch(const Stop& stop) const {
+  RECURRA_INLINE static void prefetch(const Sources& sources) {
     RECURRA_UNROLL
-    for (int vector = 0; vector < kVectors; vector += greatest(1, 8 / sizeof(Vector))) {
-      for_each_input(stop, vector, [](auto /*band*/, int /*block*/, const T* from, bool exists) {
+    for (int vector = 0; vector < kVectors; vector += greatest(1, 16 / (kWidth * sizeof(T)))) {
+      for_each_slot<typename Unit::InputBands>(sources, vector, [](int, const T* from, bool exists, bool) {
         if (exists) bring_to_cache(from);
       });
     }
   }
-
   template <class VectorOfSlot>
-  RECURRA_INLINE void write(int row, int vector, bool padding, VectorOfSlot vector_of) const {
-    if (row == Position::none || !has(vector)) return;
-    Unit::for_each_output(arguments_, plane_index(), row, padding, [&](auto band, T* start) {
-      RECURRA_UNROLL
-      for (int block = 0; block < band.count; ++block) {
-        T* to = start + in_layer(0) + (block * S.hidden + 4 * vector * kWidth);
-        const Vector value = vector_of(band.first + block);
-        is_aligned(band) ? value.put(to) : value.put_anywhere(to);
-      }
+  RECURRA_INLINE static void write(const Targets& targets, int vector, VectorOfSlot vector_of) {
+    for_each_slot<typename Unit::OutputBands>(targets, vector, [&](int slot, T* to, bool exists, bool whole) {
+      const Vector value = vector_of(slot);
+      if (exists) whole ? value.put(to) : value.put_anywhere(to);
     });
   }
 
@@ -94,19 +106,23 @@ class Sequence {
     return (block_index() / S.blocks() + arguments_.first_tile) * S.sequences() + in_tile();
   }
 
-  // Only a band of one block can be a caller's tensor.
-  template <class SomeBand>
-  [[nodiscard]] RECURRA_INLINE bool is_aligned(SomeBand /*band*/) const {
-    return kWidth == 1 || SomeBand::count > 1 || arguments_.aligned;
+  // Pinned, or the compiler would hold all addresses from the first step to the last.
+  template <class Function>
+  RECURRA_INLINE void for_each_cell(Function function) const {
+    const int first = pinned(in_layer(0));
+    RECURRA_UNROLL
+    for (int cell = 0; cell < S.cells(); ++cell)
+      function(Unit(arguments_, plane_index(), first + S.unit_of(0, cell)), cell);
   }
 
-  template <class Function>
-  RECURRA_INLINE void for_each_input(const Stop& stop, int vector, Function function) const {
-    Unit::for_each_input(arguments_, plane_index(), stop.position, [&](auto band, const T* start, bool exists) {
+  // Calls function(slot, place, whether it exists, whether it is aligned). A caller's tensor is a band of one block.
+  template <class Bands, class Starts, class Function>
+  RECURRA_INLINE static void for_each_slot(const Starts& starts, int vector, Function function) {
+    Bands::for_each([&](auto band) {
       RECURRA_UNROLL
       for (int block = 0; block < band.count; ++block) {
-        function(band, block, start + in_layer(0) + (block * S.hidden + 4 * vector * kWidth),
-                 exists && stop.entry != Entry::none && has(vector));
+        function(band.first + block, starts[band.first] + (block * S.hidden + 4 * vector * kWidth),
+                 starts[band.first] != nullptr && has(vector), kAligned || band.count > 1);
       }
     });
   }

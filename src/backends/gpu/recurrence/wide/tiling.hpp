@@ -2,7 +2,8 @@
 //
 // A team of blocks runs a tile of the batch. Each block has the cells of some units, and multiplies the tile's operand
 // by some columns of the weights: forward its own units' gates, and backward the units of a few neighbouring blocks,
-// which share the depth among them. Both sides lie in chunks, of 128 bytes of the depth for each row or column.
+// which share the depth among them. Both sides lie in chunks, of 128 bytes of the depth for each row or column, and
+// a chunk is [piece of 16 bytes][row].
 #pragma once
 
 #include "backends/gpu/support/int_math.hpp"
@@ -12,13 +13,10 @@ namespace recurra::gpu::wide {
 constexpr int kGroupThreads = 128;  // four warps, which multiply together
 constexpr int kGroupRows = 64;
 constexpr int kChunkBytes = 128;
-constexpr int kChunkAlignment = 1024;
-constexpr int kCounterBytes = 1024;
+constexpr int kChunkAlignment = 128;
+constexpr int kCounterBytes = 128;
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
-
-// Of a byte of a chunk. The tensor cores want each row's pieces of 16 bytes in an order of its own.
-constexpr int place_in_chunk(int row, int byte) { return row * kChunkBytes + (byte ^ (row % 8 * 16)); }
 
 struct Tiling {
   int hidden = 0;
@@ -29,6 +27,7 @@ struct Tiling {
   int groups = 0;  // of warps that compute
   int units = 0;   // of a block; a multiple of 8
   int splits = 0;  // blocks that share their columns; one in forward
+  int vector = 0;  // neighbouring units that move as one
   int stages = 0;  // chunks on their way to shared memory
   int kept = 0;    // of a block's chunks of weights, the last so many stay there
 
@@ -44,15 +43,10 @@ struct Tiling {
     return ceil_div(blocks() / splits * input_bands() * units * element_bytes, kChunkBytes);
   }
 
-  // A thread has a quarter of the block's units, for two sequences. They come in vectors of neighbours.
+  // A thread has a quarter of the block's units, for two sequences.
   [[nodiscard]] constexpr int cells() const { return units / 4; }
-  [[nodiscard]] constexpr int vector_units() const {
-    int count = 16 / element_bytes;
-    while (cells() % count != 0 || hidden % count != 0) count /= 2;
-    return count;
-  }
   [[nodiscard]] constexpr int unit_of(int quarter, int cell) const {
-    return (cell / vector_units() * 4 + quarter) * vector_units() + cell % vector_units();
+    return (cell / vector * 4 + quarter) * vector + cell % vector;
   }
   // Within a band. The tensor cores give a thread two of every eight columns.
   [[nodiscard]] constexpr int unit_in_column(int column) const {
