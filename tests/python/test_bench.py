@@ -312,14 +312,15 @@ def test_the_cpu_floor_is_the_products_at_the_peak_or_one_read_of_the_weights(be
     [
         ("hidden=64,steps=11,batch=2", (1e3, 1e9, 0), 2 * 8 * 64 * 64 * 22 / 1e3),
         ("hidden=64,steps=11,batch=2", (1e9, 1e3, 0), 4 * (8 * 64 * 64 + 22 * 128) / 1e3),
-        ("hidden=64,steps=11,batch=2,layers=3", (1e9, 1e9, 1), 30),
-        ("hidden=512,steps=11,batch=2", (1e9, 1e9, 1), 20),
-        ("hidden=1024,steps=11,batch=2", (1e9, 1e9, 1), 30),
+        ("hidden=64,steps=11,batch=2,layers=3", (1e15, 1e9, 1), 12 + 13 * 40e-6),
+        ("hidden=64,steps=11,batch=2,layers=3,directions=2,cell=tanh", (1e15, 1e9, 1), 32 + 33 * 20e-6),
+        ("hidden=512,steps=11,batch=2", (1e9, 1e9, 1), 20 + 11 * (40e-6 + 16 * 512**2 / 1e9)),
+        ("hidden=2048,steps=11,batch=2,cell=relu", (1e15, 1e9, 1), 30),
     ],
-    ids=["products", "bytes", "block", "cluster", "grid"],
+    ids=["products", "bytes", "overlapping layers", "two-way layers", "cluster", "grid"],
 )
 def test_the_gpu_floor_is_the_largest_of_three(shape, rates, expected, monkeypatch):
-    hopper = SimpleNamespace(major=9, shared_memory_per_multiprocessor=228 << 10)
+    hopper = SimpleNamespace(major=9, clock_rate=10**6, shared_memory_per_multiprocessor=228 << 10)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: hopper)
     monkeypatch.setattr(_gpu_floor, "_operations_per_ms", lambda dtype, device: rates[0])
     monkeypatch.setattr(_gpu_floor, "vendor_of", lambda device: "NVIDIA")

@@ -1,4 +1,4 @@
-"""The least time that a row could take on this GPU. Every rate is measured, once a run."""
+"""The least time that a row could take on this GPU. Its rates are measured, once a run."""
 
 import functools
 from collections.abc import Callable
@@ -14,19 +14,33 @@ from recurra.bench._timing import median_ms
 
 _LARGEST_CLUSTER = 16
 _REGISTER_BYTES = 2**18  # of a multiprocessor
+_ACTIVATIONS_IN_TURN = {"lstm": 2, "gru": 2, "tanh": 1, "relu": 0}  # backward has none on its chain
+_ACTIVATION_CYCLES = 20  # about the latency of one special function
 
 
 def floor_ms(row: Row, training: bool, device: torch.device) -> float:
-    """The largest of: the products at the tensor cores' rate, the tensors at the memory's, and the bare exchanges."""
+    """The largest of: the products at the tensor cores' rate, the tensors at the memory's, and the chain of steps."""
     dtype: torch.dtype = getattr(torch, row.dtype)
     # TF32 mode may feed the tensor cores 16-bit operands, so theirs is the rate that bounds it.
-    operand = torch.float16 if dtype == torch.float32 and uses_tf32(device) else dtype
-    exchanges = (row.steps - 1) * row.layers * (2 if training else 1)
+    rate = _operations_per_ms(torch.float16 if dtype == torch.float32 and uses_tf32(device) else dtype, device)
     return max(
-        operations(row, training) / _operations_per_ms(operand, device),
+        operations(row, training) / rate,
         _elements(row, training) * dtype.itemsize / _bytes_per_ms(device),
-        exchanges * _exchange_ms(_narrowest_strategy(row, device), device),
+        _chain_ms(row, training, rate, device),
     )
+
+
+def _chain_ms(row: Row, training: bool, rate: float, device: torch.device) -> float:
+    """A step's exchange, product and gates follow one another. One-way layers may overlap, a step apart."""
+    steps = row.steps + row.layers - 1 if row.directions == 1 else row.steps * row.layers
+    product = 2 * _recurrent_weights(row) * row.total_steps() / row.steps / rate
+    a_pass = steps * product + (steps - 1) * _exchange_ms(_narrowest_strategy(row, device), device)
+    kilohertz: int = torch.cuda.get_device_properties(device).clock_rate
+    return a_pass * (2 if training else 1) + steps * _ACTIVATIONS_IN_TURN[row.cell] * _ACTIVATION_CYCLES / kilohertz
+
+
+def _recurrent_weights(row: Row) -> int:
+    return row.hidden * (GATES[row.cell] * (row.proj or row.hidden) + row.proj)
 
 
 def _elements(row: Row, training: bool) -> int:
@@ -38,7 +52,7 @@ def _elements(row: Row, training: bool) -> int:
 def _narrowest_strategy(row: Row, device: torch.device) -> str:
     """The one with the quickest exchange whose multiprocessors could hold a direction's weights in 16 bits."""
     properties = torch.cuda.get_device_properties(device)
-    size = 2 * row.hidden * (GATES[row.cell] * (row.proj or row.hidden) + row.proj)
+    size = 2 * _recurrent_weights(row)
     multiprocessors = size / (_REGISTER_BYTES + properties.shared_memory_per_multiprocessor)
     if multiprocessors <= 1:
         return "block"
