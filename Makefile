@@ -12,6 +12,7 @@
 #   make test-install       a wheel, an sdist and a git URL, each installed in a clean environment; needs the network
 #   make build              the Python module, in place, for PYTHONPATH=python
 #   make cells              write src/math/stock_cells.hpp again, from src/cell/stock.cpp
+#   make plans              write tests/cpp/gpu/plans.txt again, from the planner's choices
 #   make lint               style (clang-format, ruff and mypy), then tidy [ONLY=folders] (clang-tidy, which micromamba installs)
 #   make lint-workflows     actionlint, which micromamba installs if it is missing
 #   make format             mend what style finds, where a tool can
@@ -46,7 +47,7 @@ SHELL := bash
 .ONESHELL:
 .SILENT:
 .NOTPARALLEL:
-.PHONY: build cells demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
+.PHONY: build cells plans demo bench test test-cpp test-python test-neon sanitize sanitize-gpu lint style tidy format clean
 .PHONY: test-hip test-hip-stand-in test-install test-oldest test-frameworks test-frameworks-gpu lint-workflows
 
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -90,6 +91,9 @@ cells:
 	cmake --build build --parallel $(JOBS) --target emit_stock_cells
 	build/src/cell/emit_stock_cells >build/stock_cells.hpp
 	cp build/stock_cells.hpp src/math
+
+plans:
+	RECURRA_ACCEPT_PLANS=1 $(MAKE) test-cpp ARGS='-R AsTheTableHasIt'
 
 demo: build
 	$(find_python)

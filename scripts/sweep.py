@@ -28,6 +28,7 @@ from matplotlib.figure import Figure
 import recurra
 import recurra.nn
 from recurra.bench._accuracy import error_floor
+from recurra.bench._timing import device_ms
 
 # Once the device is full, time grows with the work. So from one size to the next, work grows by a third at most,
 # except at sizes too small to fill it.
@@ -36,7 +37,6 @@ HIDDEN += [513, 580, 640, 730, 830, 925, 1024, 1150, 1301, 1480, 1700, 1900, 204
 BATCH = [1, 2, 3, 5, 8, 11, 14, 17, 22, 28, 37, 48, 64, 85, 112, 149, 196, 256, 341, 448, 577, 768, 1024]
 BATCH += [1301, 1640, 2048]
 STEPS = 64
-LONGEST_DELAY = 0.005  # seconds
 FORCED = ("block", "cluster", "grid", "stepwise")
 
 Point = dict[str, Any]
@@ -92,20 +92,13 @@ class Sweep:
 
     def time(self, layer: torch.nn.LSTM, x: torch.Tensor) -> tuple[float, torch.Tensor]:
         """The device's time and the output, or in training the recurrent weights' gradient."""
-        times, delay = [], 0.0
-        for _ in range(3):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            torch.cuda._sleep(int(delay * 2e9))
-            start.record()
-            began = time.perf_counter()
-            result: torch.Tensor = layer(x)[0]
-            if self.training:
-                result = torch.autograd.grad(result, list(layer.parameters()), x)[1]
-            end.record()
-            delay = min(1.5 * (time.perf_counter() - began), LONGEST_DELAY)
-            end.synchronize()
-            times.append(start.elapsed_time(end))
-        return min(times[1:]), result.float()
+
+        def call() -> torch.Tensor:
+            y: torch.Tensor = layer(x)[0]
+            return torch.autograd.grad(y, list(layer.parameters()), x)[1] if self.training else y
+
+        ms, result = device_ms(call)
+        return ms, result.float()
 
 
 def shortfall(point: Point) -> float:

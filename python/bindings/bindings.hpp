@@ -52,6 +52,7 @@ inline PlanCache& shared_plans() {
 
 void bind_cell(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_tuning(nb::module_& module);
 void bind_xla(nb::module_& module);
 
 }  // namespace recurra

@@ -234,5 +234,6 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and copies
   recurra::bind_cell(module);
   recurra::bind_plan(module);
   recurra::bind_model(module);
+  recurra::bind_tuning(module);
   recurra::bind_xla(module);
 }

@@ -24,6 +24,8 @@ ROOMS = {
     "python/bindings/": (
         f"{GPU}probes/bare_exchange.hpp",
         f"{GPU}jit/disk_cache.hpp",
+        f"{GPU}planner.hpp",
+        f"{GPU}constants.inc",
         RUNTIME,
         f"{GPU}vendor/select.hpp",
         "backends/cudnn/cudnn.hpp",

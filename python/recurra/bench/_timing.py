@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 
 _Result = TypeVar("_Result")
+_LONGEST_DELAY = 0.005  # seconds
 
 # PyTorch's allocators may go on asking a graph about its capture after that has failed.
 _abandoned_graphs: list[torch.cuda.CUDAGraph] = []
@@ -38,6 +39,22 @@ def times_ms(call: Callable[[], object], device: torch.device, budget: float, le
         wait()
         times.append(1e3 * (time.perf_counter() - start))
     return times
+
+
+def device_ms(call: Callable[[], _Result]) -> tuple[float, _Result]:
+    """The GPU's own time for a call, and its result. It is queued behind a delay, so its launches do not count."""
+    times, delay = [], 0.0
+    for _ in range(3):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda._sleep(int(delay * 2e9))
+        start.record()
+        began = time.perf_counter()
+        result = call()
+        end.record()
+        delay = min(1.5 * (time.perf_counter() - began), _LONGEST_DELAY)
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return min(times[1:]), result
 
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:

@@ -30,7 +30,8 @@ constexpr int kMostRefusals = 3;
 Candidates ranked(const Task& task) {
   Candidates all;
   for (const auto& [name, family] : kFamilies) {
-    if (task.request.allows_family(name)) std::ranges::move(family(task), std::back_inserter(all));
+    if (!task.request.allows_family(name)) continue;
+    for (auto& candidate : family(task)) all.emplace_back(std::move(candidate))->family = name;
   }
   if (task.request.window())
     std::erase_if(all, [](const auto& each) { return each->offer.layers > 1 && each->offer.window_steps == 0; });
@@ -47,6 +48,14 @@ double cycles_of(const PlannedStage& stage, const Request& request) {
 }
 
 }  // namespace
+
+std::string request_for(const Candidate& candidate) {
+  const Offer& offer = candidate.offer;
+  const std::string settings = candidate.settings();
+  return text(name_of(offer.strategy), ":family=", candidate.family, settings.empty() ? "" : ",", settings,
+              offer.layers > 1 ? text(",layers=", offer.layers) : "",
+              offer.window_steps > 0 ? text(",window=", offer.window_steps) : "");
+}
 
 std::vector<const Candidate*> candidates_of(const std::vector<PlannedStage>& stages) {
   std::vector<const Candidate*> candidates;

@@ -16,6 +16,9 @@ struct PlannedStage {
   std::shared_ptr<const Candidate> backward;  // when training
 };
 
+// The Problem::backend that asks for it.
+std::string request_for(const Candidate& candidate);
+
 // Each once, though many layers may share it.
 std::vector<const Candidate*> candidates_of(const std::vector<PlannedStage>& stages);
 

@@ -44,8 +44,9 @@ recurra_add_test(gpu_kernels_test
 
 add_library(gpu_suite STATIC suite.cpp)
 target_link_libraries(gpu_suite PUBLIC recurra_gpu recurra_vendors)
-target_compile_definitions(gpu_suite PRIVATE RECURRA_SUITE="${PROJECT_SOURCE_DIR}/python/recurra/bench/suite.csv")
+target_compile_definitions(gpu_suite PRIVATE RECURRA_ROWS="${PROJECT_SOURCE_DIR}/python/recurra/bench/")
 recurra_add_test(gpu_planner_test SOURCES cuda/architectures_test.cpp planner_test.cpp portable_planner_test.cpp LIBRARIES gpu_suite)
+target_compile_definitions(gpu_planner_test PRIVATE RECURRA_PLANS="${CMAKE_CURRENT_SOURCE_DIR}/plans.txt")
 recurra_add_test(gpu_fallback_test SOURCES fallback_test.cpp LIBRARIES recurra_test_support recurra_gpu recurra_emulator)
 
 add_subdirectory(hip)

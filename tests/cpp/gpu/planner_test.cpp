@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <regex>
 
 #include "backends/gpu/compile_ahead.hpp"
@@ -184,6 +185,35 @@ TEST(Planner, GivesAWavefrontToWhoeverAsksForAWindow) {
   problem.layers = 4;
   problem.backend = "auto:window=3";
   EXPECT_EQ(best(problem, nvidia(90))->offer.window_steps, 3);
+}
+
+// So that a change of plan shows in review. `make plans` accepts one.
+TEST(Planner, PlansTheBenchmarksRowsOnAnH100AsTheTableHasIt) {
+  std::string table;
+  for (const char* file : {"suite.csv", "edges.csv"}) {
+    for (const auto& [name, problem] : rows_of(file)) {
+      const Planner planner(problem, nvidia(90));
+      for (const Candidate* each : candidates_of(planner.stages())) {
+        const char* pass = problem.training ? (each->task.is_forward() ? "forward" : "backward") : "inference";
+        table += text(name, ' ', pass, " from ", each->task.input_width, ": ", request_for(*each), '\n');
+      }
+    }
+  }
+  if (std::getenv("RECURRA_ACCEPT_PLANS") != nullptr) std::ofstream(RECURRA_PLANS) << table;
+  EXPECT_EQ(table, text(std::ifstream(RECURRA_PLANS).rdbuf()));
+}
+
+TEST(Planner, FindsEveryCandidateByItsRequest) {
+  for (const Index hidden : {24, 200}) {
+    Problem problem = layer(lstm, float16, hidden, 70);
+    const Planner planner(problem, nvidia(90));
+    for (const auto& candidate : planner.candidates(Pass::backward, 0)) {
+      problem.backend = request_for(*candidate);
+      const Planner narrowed(problem, nvidia(90));
+      EXPECT_EQ(request_for(*narrowed.candidates(Pass::backward, 0).at(0)), problem.backend);
+      EXPECT_LE(narrowed.candidates(Pass::backward, 0).size(), 2);
+    }
+  }
 }
 
 class SuiteKernels : public testing::TestWithParam<int> {};

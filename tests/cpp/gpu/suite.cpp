@@ -13,41 +13,54 @@ namespace {
 using enum CellKind;
 using enum DataType;
 
-// Each pass of each GPU row of the benchmark.
+// A row's passes, and what they become with dropout between two layers.
 std::vector<Problem> suite() {
-  std::ifstream file(RECURRA_SUITE);
   std::vector<Problem> problems;
+  for (auto [name, problem] : rows_of("suite.csv")) {
+    if (problem.batch_kind == BatchKind::dense) problem.batch_kind = BatchKind::padded;
+    problem.input = problem.hidden;
+    if (!problem.training) problems.push_back(problem);
+    problem.layers = 2;
+    problem.dropout = 0.1;
+    problems.push_back(problem);
+  }
+  return problems;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, Problem>> rows_of(const char* name) {
+  std::ifstream file(text(RECURRA_ROWS, name));
+  std::vector<std::pair<std::string, Problem>> rows;
   for (std::string line; std::getline(file, line);) {
     std::vector<std::string> field;
     std::istringstream fields(line);
     while (std::getline(fields, field.emplace_back(), ',')) {
     }
     if (field.at(1) != "gpu") continue;
-    const auto named = [](const std::string& name, auto... values) {
+    const auto named = [](const std::string& given, auto... values) {
       for (const auto value : {values...}) {
-        if (name_of(value) == name) return value;
+        if (name_of(value) == given) return value;
       }
-      fail(ErrorKind::invalid_argument, "the suite has the unknown name ", name);
+      fail(ErrorKind::invalid_argument, "the suite has the unknown name ", given);
     };
-    Problem problem = layer(named(field[2], lstm, gru, tanh, relu), named(field[11], float32, float16, bfloat16),
-                            std::stoi(field[4]), std::stoi(field[10]));
+    Problem problem =
+        layer(named(field[2], lstm, gru, tanh, relu), named(field[11], float32, float16, bfloat16, float64),
+              std::stoi(field[4]), std::stoi(field[10]));
+    problem.input = std::stoi(field[3]);
+    problem.layers = std::stoi(field[5]);
     problem.direction = field[6] == "2" ? Direction::both : Direction::forward;
     problem.projection = std::stoi(field[7]);
-    problem.batch_kind = field[8] == "1" ? BatchKind::packed : BatchKind::padded;
+    problem.batch_kind = field[8] == "1" ? BatchKind::packed : BatchKind::dense;
     problem.steps = std::stoi(field[9]);
-    problem.layers = std::stoi(field[5]);
-    problem.training = false;
-    problems.push_back(problem);
-    problem.layers = 2;
-    problem.dropout = 0.1;
-    problems.push_back(problem);
-    problem.training = true;
-    if (contains(field[12], "train")) problems.push_back(problem);
+    problem.rows = problem.steps * problem.batch;
+    for (const bool training : {false, true}) {
+      problem.training = training;
+      if (!training || contains(field[12], "train")) rows.emplace_back(field[0], problem);
+    }
   }
-  return problems;
+  return rows;
 }
-
-}  // namespace
 
 Hardware nvidia(int capability) {
   Hardware hardware = {nvidia_device(capability), {}};

@@ -22,6 +22,9 @@ auto tiling_of(const Candidate& candidate) {
 // The candidate that the planner takes for the first layer. It keeps the planner alive.
 std::shared_ptr<const Candidate> best(const Problem& problem, const Hardware& hardware, Pass pass = Pass::forward);
 
+// Each pass of each GPU row in a file of the benchmark, by name. A packed row has no short sequences.
+std::vector<std::pair<std::string, Problem>> rows_of(const char* name);
+
 // Every kernel that the suite's GPU rows launch on this hardware.
 std::set<KernelSource> suite_kernels(const Hardware& hardware);
 

@@ -8,10 +8,6 @@
 
 namespace recurra::gpu {
 
-// To start a recurrence's kernel, which loads the weights, and to start a GEMM.
-constexpr double kLaunchCycles = 20000;
-constexpr double kGemmLaunchCycles = 10000;
-
 // An NVIDIA SM has four sub-partitions, each with its own warps, registers and tensor core.
 constexpr int kSubPartitions = 4;
 constexpr int kSubPartitionRegisters = 512;  // for each lane
@@ -35,12 +31,13 @@ inline double gemm_rate(const Task& task) {
 
 // Of the GEMM between a layer's input and its gates, in either pass.
 inline double input_gemm_cycles(const Task& task, Index width) {
+  const Constants& k = task.constants();
   const Problem& problem = task.problem;
   const auto rows = static_cast<double>(problem.rows * problem.directions());
   const auto gates = static_cast<double>(counts_of(problem.cell).gates * problem.hidden);
   const double bytes = rows * (gates + static_cast<double>(width)) * static_cast<double>(size_of(problem.type));
-  return kGemmLaunchCycles + std::max(2 * rows * gates * static_cast<double>(width) / gemm_rate(task),
-                                      1.3 * bytes / task.device().memory_rate);
+  return k.gemm_launch + std::max(k.gemm_arithmetic * 2 * rows * gates * static_cast<double>(width) / gemm_rate(task),
+                                  k.gemm_memory * bytes / task.device().memory_rate);
 }
 
 // Of one direction's recurrent weights, and any projection's.
@@ -52,9 +49,16 @@ inline double weight_bytes(const Problem& problem) {
 // Of a pass over one layer by teams of so many blocks, whose input terms a GEMM makes. Each further wave of teams loads
 // the weights again, and in a grid takes its own launch.
 inline double pass_cycles(const Task& task, double step_cycles, Strategy strategy, int team_blocks, Index waves) {
-  const double wave = weight_bytes(task.problem) / team_blocks / 24 + (strategy == Strategy::grid ? 14000 : 3000);
-  return static_cast<double>(task.problem.steps) * step_cycles + kLaunchCycles + static_cast<double>(waves - 1) * wave +
+  const Constants& k = task.constants();
+  const double wave =
+      weight_bytes(task.problem) / team_blocks / 24 + (strategy == Strategy::grid ? k.grid_wave : k.wave);
+  return static_cast<double>(task.problem.steps) * step_cycles + k.launch + static_cast<double>(waves - 1) * wave +
          input_gemm_cycles(task, task.input_width);
+}
+
+// Of packing them, for every direction.
+inline double pack_cycles(const Task& task) {
+  return task.constants().pack * weight_bytes(task.problem) * task.problem.directions() / task.device().memory_rate;
 }
 
 // That a step reads and writes for one sequence, apart from the weights.

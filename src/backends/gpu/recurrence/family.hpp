@@ -26,6 +26,7 @@ struct Task {
   int most_layers;    // one, unless they run in one direction with no dropout between them
 
   [[nodiscard]] const DeviceProperties& device() const { return hardware.properties; }
+  [[nodiscard]] const Constants& constants() const { return hardware.constants; }
   [[nodiscard]] bool allows(Strategy strategy, std::initializer_list<Request::Setting> settings = {}) const {
     return request.allows(pass, strategy, settings);
   }
@@ -89,6 +90,8 @@ class Candidate {
   virtual ~Candidate() = default;
 
   [[nodiscard]] virtual std::string description() const = 0;
+  // Those of a Request that single it out within its family, such as "groups=2,warps=8".
+  [[nodiscard]] virtual std::string settings() const { return {}; }
   // The recurrence's kernel, then any that prepare for it.
   [[nodiscard]] virtual std::vector<KernelSource> sources() const = 0;
   // Throws an Error of the kind `device` if a kernel does not compile, or if the device cannot run it.
@@ -96,6 +99,7 @@ class Candidate {
 
   const Task task;
   const Offer offer;
+  mutable std::string_view family;  // the planner fills it in
 };
 
 using Candidates = std::vector<std::shared_ptr<const Candidate>>;

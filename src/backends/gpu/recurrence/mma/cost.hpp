@@ -13,7 +13,4 @@ double step_cycles(const Tiling& tiling, const Task& task, Index tiles);
 double wavefront_cycles(const Task& task, double step, int layers, Index window);
 Index best_window(const Task& task, double step, int layers);
 
-// That packing a layer's weights takes, beside its launch.
-double pack_cycles(const Task& task);
-
 }  // namespace recurra::gpu::mma

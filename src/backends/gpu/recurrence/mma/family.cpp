@@ -114,6 +114,10 @@ std::string TiledCandidate::description() const {
               counted(tiling.sequences, "sequence"), overlap);
 }
 
+std::string TiledCandidate::settings() const {
+  return text("groups=", tiling.groups, ",sequences=", tiling.sequences, ",warps=", tiling.warps);
+}
+
 std::vector<KernelSource> TiledCandidate::sources() const {
   const auto& [hidden, projection, saves, grid, direct, scaled, split, groups, sequences, warps, burst, stages,
                registers, register_tiles, shared_tiles] = tiling;

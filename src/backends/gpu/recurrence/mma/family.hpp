@@ -11,6 +11,7 @@ class TiledCandidate final : public Candidate {
   TiledCandidate(const Task& task, const Offer& offer, const Tiling& tiling) : Candidate(task, offer), tiling(tiling) {}
 
   [[nodiscard]] std::string description() const override;
+  [[nodiscard]] std::string settings() const override;
   [[nodiscard]] std::vector<KernelSource> sources() const override;
   [[nodiscard]] std::unique_ptr<RecurrenceKernel> load(Runtime& runtime) const override;
 

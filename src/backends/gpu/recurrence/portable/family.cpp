@@ -86,7 +86,7 @@ double step_cycles(const Tiling& tiling, const Task& task) {
   const int busy_threads = tiling.sequences_a_round() * tiling.units;
   double cycles = (200 + 150.0 * counts_of(task.problem.cell).gates) * tiling.rounds() * ceil_div(busy_threads, 256);
   for (const ProductTiling& product : products_of(tiling, task)) cycles += product_cycles(product, task.device());
-  return cycles * static_cast<double>(waves_of(tiling, task));
+  return task.constants().portable * cycles * static_cast<double>(waves_of(tiling, task));
 }
 
 }  // namespace
@@ -133,6 +133,10 @@ std::string TiledCandidate::description() const {
   return text("the weights stay on chip, in ", counted(tiling.blocks(), "block"), " of ", tiling.threads,
               " threads for each ", counted(tiling.sequences, "sequence"),
               tiling.matrix_lanes > 0 ? ", on the matrix units" : "");
+}
+
+std::string TiledCandidate::settings() const {
+  return text("units=", tiling.units, ",sequences=", tiling.sequences, ",threads=", tiling.threads);
 }
 
 std::vector<KernelSource> TiledCandidate::sources() const {

@@ -25,6 +25,7 @@ int parts_for(const Task& task, int terms) {
 }
 
 double tick_cycles(const Task& task, int layers, bool joined) {
+  const Constants& k = task.constants();
   const Problem& problem = task.problem;
   const DeviceProperties& device = task.device();
   const CellCounts cell = counts_of(problem.cell);
@@ -35,15 +36,15 @@ double tick_cycles(const Task& task, int layers, bool joined) {
   const auto weights = hidden * static_cast<double>((planes + layers - 1) * cell.gates * problem.state_width() +
                                                     planes * problem.projection);
 
-  const double product =
-      std::max(2 * weights * batch / gemm_rate(task), 1.4 * weights * size_of(problem.type) / device.memory_rate);
+  const double product = std::max(2 * weights * batch / gemm_rate(task),
+                                  k.stepwise_weights * weights * size_of(problem.type) / device.memory_rate);
   // Beside the rows: the product's result and the carried state, and backward the biases' sums, each in and out.
   const double carried = 8.0 * (cell.gates + cell.states) + (task.is_forward() ? 0 : 12.0 * cell.gates);
-  const double cells = 0.95 * planes * batch * (row_bytes(task) + hidden * carried) / device.memory_rate;
+  const double cells = k.stepwise_cells * planes * batch * (row_bytes(task) + hidden * carried) / device.memory_rate;
   const double misalignment = problem.hidden * size_of(problem.type) % 16 == 0 ? 1 : 1.15;
   const double launches = (joined ? 2 : planes + 1) * (problem.projection > 0 ? 2 : 1);
   // The host may be slower to launch than the device is to run.
-  return std::max(launches * 10000, launches * 6000 + (product + cells) * misalignment);
+  return std::max(launches * 10000, launches * k.stepwise_launch + (product + cells) * misalignment);
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ Candidates candidates(const Task& task) {
   if (!task.allows(Strategy::stepwise)) return found;
   const auto add = [&](int layers, bool joined, int parts, double handicap) {
     const double cycles = static_cast<double>(problem.steps + layers - 1) * tick_cycles(task, layers, joined) +
-                          kLaunchCycles + input_gemm_cycles(task, task.input_width) + handicap;
+                          task.constants().launch + input_gemm_cycles(task, task.input_width) + handicap;
     found.push_back(std::make_shared<SteppedCandidate>(task, Offer{.cycles = cycles, .layers = layers}, joined, parts));
   };
   for (int layers = 1; layers <= (may_join ? task.most_layers : 1); ++layers) {

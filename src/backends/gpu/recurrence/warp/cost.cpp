@@ -33,8 +33,9 @@ std::optional<Layout> keeping_most(Layout layout, int limit, const Task& task) {
   return fits ? std::optional(layout) : std::nullopt;
 }
 
-// Of the whole batch. The constants are a fit to the times of 130 tilings on an H100, most of them within 10%.
+// Of the whole batch.
 double tick_cycles(const Layout& layout, const Task& task) {
+  const Constants& k = task.constants();
   const DeviceProperties& device = task.device();
   const Tiling& tiling = layout.tiling;
   const bool wide = layout.value_bytes() == 8;
@@ -70,10 +71,10 @@ double tick_cycles(const Layout& layout, const Task& task) {
   };
   const int runs = std::max(0, ceil_div(tiling.input, tiling.hidden) - 1);
   const int staged = (tiling.input > 0 ? 0 : slots.inputs) + slots.outputs;
-  const double moving =
-      (layout.forward ? 9 : 6.5) * (tiling.layers * staged * pieces(tiling.hidden) + pieces(tiling.input)) +
-      layout.relayed_bytes() / 48.0 + 35.0 * runs + (feed > 0 ? sums : 0);
-  const double chain = 45 + recurrent + moving + std::max(cell, 1.23 * feed + 72) + 0.17 * feed;
+  const double moving = (layout.forward ? k.warp_forward_piece : k.warp_backward_piece) *
+                            (tiling.layers * staged * pieces(tiling.hidden) + pieces(tiling.input)) +
+                        layout.relayed_bytes() / 48.0 + k.warp_run * runs + (feed > 0 ? sums : 0);
+  const double chain = k.warp_tick + recurrent + moving + std::max(cell, k.warp_feed * feed + 72) + 0.17 * feed;
 
   // Blocks that share an SM hide each other's waits.
   const Index blocks = divide_up(task.problem.batch * task.problem.directions(), device.multiprocessors);
@@ -85,7 +86,8 @@ double tick_cycles(const Layout& layout, const Task& task) {
   const double busy = (recurrent + feed) * warps / (kSubPartitions * a_sub_partition(layout.product_threads())) +
                       (work + 30 + 5.0 * (slots.inputs + slots.outputs) + sums) * cell_warps / kSubPartitions + moving;
   const auto wave = [&](Index together) {
-    return together <= 1 ? chain * together : std::max(chain + 0.6 * busy * (together - 1), 1.3 * busy * together);
+    return together <= 1 ? chain * together
+                         : std::max(chain + k.warp_shared_wait * busy * (together - 1), k.warp_busy * busy * together);
   };
   const Index waves = blocks / room;
   return waves * wave(room) + wave(blocks % room);
@@ -93,12 +95,13 @@ double tick_cycles(const Layout& layout, const Task& task) {
 
 // Forward, the lanes of a warp read their weights from different rows, which the cache serves one at a time.
 double start_cycles(const Layout& layout, const Task& task) {
+  const Constants& k = task.constants();
   const Tiling& tiling = layout.tiling;
   const bool whole_vectors = tiling.hidden % kVector == 0 && tiling.input % kVector == 0;
   const double a_weight = layout.forward ? (whole_vectors ? 0.2 : 0.8) : layout.value_bytes() / 24.0;
   const int weights = layout.product_threads() * layout.vectors() * tiling.rows * kVector;
   const Index blocks = divide_up(task.problem.batch * task.problem.directions(), task.device().multiprocessors);
-  return 7000 + static_cast<double>(blocks) * a_weight * weights;
+  return k.warp_launch + static_cast<double>(blocks) * a_weight * weights;
 }
 
 }  // namespace

@@ -56,6 +56,10 @@ class SmallCandidate final : public Candidate {
                 offer.reads_input ? ", and the input product inside" : "");
   }
 
+  [[nodiscard]] std::string settings() const override {
+    return text("rows=", layout_.tiling.rows, ",splits=", layout_.tiling.splits, ",fused=", int{offer.reads_input});
+  }
+
   [[nodiscard]] std::vector<KernelSource> sources() const override {
     const auto& [hidden, input, layers, blocks, saves, fast, clips, resets, rows, splits, burst, kept, other_registers,
                  product_registers] = layout_.tiling;

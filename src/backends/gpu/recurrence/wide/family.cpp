@@ -39,20 +39,22 @@ bool place(Tiling& tiling, int room) {
 }
 
 double step_cycles(const Tiling& tiling, const Task& task, Index teams) {
+  const Constants& k = task.constants();
   const DeviceProperties& device = task.device();
   const auto blocks = static_cast<double>(teams * tiling.blocks());
   const double tensor = 1.0 * tiling.chunks() * tiling.sequences() *
                         std::max(tiling.columns(), 32 + tiling.columns() / 2) * kChunkBytes / device.tensor_rate;
   const double streamed = 1.0 * tiling.streamed() * tiling.weight_bytes();
-  const double fetched = (streamed + 1.0 * tiling.chunks() * tiling.operand_bytes()) * 0.023;
+  const double fetched = (streamed + 1.0 * tiling.chunks() * tiling.operand_bytes()) * k.wide_fetched_byte;
   const double missed =
       std::max(0.0, streamed * tiling.blocks() * task.problem.directions() - 0.4 * device.cache_bytes);
   const double rows = row_bytes(task) * tiling.sequences() / tiling.blocks();
   const double sums = 4.0 * (tiling.splits - 1) * tiling.sequences() * tiling.units;
-  const double chain = 2800 + std::max({1.1 * tensor, fetched, 1.3 * missed / device.memory_rate}) +
-                       (tiling.forward ? 130.0 : 170.0) * tiling.cells() * tiling.groups + 0.02 * rows +
-                       (tiling.splits > 1 ? 1200 + 0.04 * sums : 0);
-  return std::max(chain, 1.2 * (rows * blocks + missed) / device.memory_rate);
+  const double chain = k.wide_step +
+                       std::max({k.wide_tensor * tensor, fetched, k.wide_missed * missed / device.memory_rate}) +
+                       (tiling.forward ? k.wide_forward_cell : k.wide_backward_cell) * tiling.cells() * tiling.groups +
+                       k.wide_row_byte * rows + (tiling.splits > 1 ? k.wide_reduce + k.wide_sum_byte * sums : 0);
+  return std::max(chain, k.wide_memory * (rows * blocks + missed) / device.memory_rate);
 }
 
 double cycles_of(const Tiling& tiling, const Task& task) {
@@ -61,8 +63,7 @@ double cycles_of(const Tiling& tiling, const Task& task) {
   const Index waves = divide_up(tiles, at_once);
   const double step = static_cast<double>(waves - 1) * step_cycles(tiling, task, at_once) +
                       step_cycles(tiling, task, tiles - (waves - 1) * at_once);
-  return pass_cycles(task, step, Strategy::grid, tiling.blocks(), waves) +
-         3.4 * weight_bytes(task.problem) * task.problem.directions() / task.device().memory_rate;
+  return pass_cycles(task, step, Strategy::grid, tiling.blocks(), waves) + pack_cycles(task);
 }
 
 }  // namespace
@@ -105,6 +106,10 @@ std::string WideCandidate::description() const {
   return text("a persistent GEMM of ", counted(tiling.blocks(), "block"), " for each ", tiling.sequences(),
               " sequences, with ", tiling.units, " units and ", tiling.columns(), " columns a block, and ",
               100 * tiling.kept / tiling.chunks(), "% of the weights on chip");
+}
+
+std::string WideCandidate::settings() const {
+  return text("sequences=", tiling.sequences(), ",units=", tiling.units, ",splits=", tiling.splits);
 }
 
 std::vector<KernelSource> WideCandidate::sources() const {

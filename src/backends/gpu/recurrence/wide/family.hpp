@@ -13,6 +13,7 @@ class WideCandidate final : public Candidate {
   WideCandidate(const Task& task, const Offer& offer, const Tiling& tiling) : Candidate(task, offer), tiling(tiling) {}
 
   [[nodiscard]] std::string description() const override;
+  [[nodiscard]] std::string settings() const override;
   [[nodiscard]] std::vector<KernelSource> sources() const override;
   [[nodiscard]] std::unique_ptr<RecurrenceKernel> load(Runtime& runtime) const override;
 

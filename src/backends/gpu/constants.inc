@@ -1,0 +1,71 @@
+// The constants of the estimates, mostly in cycles of an H100. scripts/tune.py fits them, and rewrites the numbers.
+
+// A launch of a recurrence, a GEMM, and each further wave of teams
+RECURRA_CONSTANT(launch, 20000)
+RECURRA_CONSTANT(gemm_launch, 10000)
+RECURRA_CONSTANT(gemm_memory, 1.3)
+RECURRA_CONSTANT(gemm_arithmetic, 1)
+RECURRA_CONSTANT(grid_wave, 14000)
+RECURRA_CONSTANT(wave, 3000)
+RECURRA_CONSTANT(pack, 3.4)
+
+// mma/cost.cpp
+RECURRA_CONSTANT(memory_efficiency, 0.84)
+RECURRA_CONSTANT(scaled_tile, 15)
+RECURRA_CONSTANT(tile, 5.5)
+RECURRA_CONSTANT(lone_tile, 19)
+RECURRA_CONSTANT(store_sums, 39)
+RECURRA_CONSTANT(shared_tile, 14.3)
+RECURRA_CONSTANT(streamed_tile, 21)
+RECURRA_CONSTANT(crowded_tile, 7)
+RECURRA_CONSTANT(missed_tile, 0.55)
+RECURRA_CONSTANT(scale, 99)
+RECURRA_CONSTANT(cluster_input_byte, 0.0833)
+RECURRA_CONSTANT(cluster_sum_byte, 0.05)
+RECURRA_CONSTANT(cluster, 110)
+RECURRA_CONSTANT(cluster_block, 18)
+RECURRA_CONSTANT(gather, 900)
+RECURRA_CONSTANT(gather_trip, 250)
+RECURRA_CONSTANT(gather_packet, 145)
+RECURRA_CONSTANT(reduce, 550)
+RECURRA_CONSTANT(reduce_trip, 720)
+RECURRA_CONSTANT(reduce_packet, 90)
+RECURRA_CONSTANT(reduce_kib, 0.33)
+RECURRA_CONSTANT(reduce_missed_kib, 0.43)
+RECURRA_CONSTANT(direct_forward, 140)
+RECURRA_CONSTANT(direct_backward, 220)
+RECURRA_CONSTANT(direct_weight, 1.4)
+RECURRA_CONSTANT(direct_warp, 12)
+RECURRA_CONSTANT(projected_step, 1270)
+RECURRA_CONSTANT(step, 280)
+RECURRA_CONSTANT(slot, 1.65)
+
+// wide/family.cpp
+RECURRA_CONSTANT(wide_step, 2800)
+RECURRA_CONSTANT(wide_tensor, 1.1)
+RECURRA_CONSTANT(wide_fetched_byte, 0.023)
+RECURRA_CONSTANT(wide_missed, 1.3)
+RECURRA_CONSTANT(wide_forward_cell, 130)
+RECURRA_CONSTANT(wide_backward_cell, 170)
+RECURRA_CONSTANT(wide_row_byte, 0.02)
+RECURRA_CONSTANT(wide_reduce, 1200)
+RECURRA_CONSTANT(wide_sum_byte, 0.04)
+RECURRA_CONSTANT(wide_memory, 1.2)
+
+// warp/cost.cpp, whose own numbers are cycles of single instructions
+RECURRA_CONSTANT(warp_forward_piece, 9)
+RECURRA_CONSTANT(warp_backward_piece, 6.5)
+RECURRA_CONSTANT(warp_run, 35)
+RECURRA_CONSTANT(warp_tick, 45)
+RECURRA_CONSTANT(warp_feed, 1.23)
+RECURRA_CONSTANT(warp_shared_wait, 0.6)
+RECURRA_CONSTANT(warp_busy, 1.3)
+RECURRA_CONSTANT(warp_launch, 7000)
+
+// stepwise/family.cpp
+RECURRA_CONSTANT(stepwise_weights, 1.4)
+RECURRA_CONSTANT(stepwise_cells, 0.95)
+RECURRA_CONSTANT(stepwise_launch, 6000)
+
+// portable/family.cpp, as a whole
+RECURRA_CONSTANT(portable, 1)
