@@ -64,6 +64,9 @@ class Shape(NamedTuple):
         problem.training, problem.tf32, problem.backend = pass_ != "inference", self.precision == "tf32", backend
         return problem
 
+    def estimates(self, pass_: str, backend: str, hardware: _core.Hardware) -> list[tuple[str, float]]:
+        return _core.estimates(self.problem(pass_, backend), hardware, pass_ == "backward")
+
     def layer(self) -> torch.nn.Module:
         """Its weights are frozen, since their gradients cost every candidate the same."""
         options: dict[str, Any] = {"bidirectional": self.directions == 2, "dtype": getattr(torch, self.dtype)}
@@ -93,7 +96,7 @@ def shapes_of_rows() -> Iterator[Shape]:
 
 
 def candidates(shape: Shape, pass_: str, hardware: _core.Hardware) -> list[str]:
-    ranked = _core.estimates(shape.problem(pass_, "auto"), hardware, pass_ == "backward")
+    ranked = shape.estimates(pass_, "auto", hardware)
     near = list(dict.fromkeys(name for name, cycles in ranked if cycles <= HOPELESS * ranked[0][1]))
     kinds = {name.partition(",")[0]: name for name in reversed(near)}
     others = random.Random(repr(shape)).sample(near, min(OTHERS, len(near)))
@@ -169,9 +172,7 @@ class Model:
                 setattr(hardware, name, value)
             for point in points:
                 shape, pass_ = Shape(*point["shape"]), point["pass"]
-                found = {
-                    n: _core.estimates(shape.problem(pass_, n), hardware, pass_ == "backward") for n in point["ms"]
-                }
+                found = {name: shape.estimates(pass_, name, hardware) for name in point["ms"]}
                 yield point, {name: each[0][1] / run["kilohertz"] for name, each in found.items() if each}
 
     def residuals(self, constants: dict[str, float]) -> Any:

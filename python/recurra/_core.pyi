@@ -296,6 +296,7 @@ def describe_gpu(index: int, /) -> tuple[str, str, int, str]:
 class Hardware:
     """Its attributes are the numbers that the planner knows of a device, and the constants of its estimates."""
 
+    multiplies_in_groups: bool
     @staticmethod
     def of(index: int, /) -> Hardware: ...
 

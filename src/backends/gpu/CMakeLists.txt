@@ -10,6 +10,7 @@ add_library(recurra_gpu STATIC
   layer/backward_pass.cpp
   layer/batch_tables.cpp
   layer/forward_pass.cpp
+  layer/gradient_pass.cpp
   layer/input_gemm.cpp
   layer/layer_pass.cpp
   layer/wavefront_pass.cpp

@@ -10,7 +10,7 @@
 namespace recurra::gpu {
 namespace {
 
-template <class Forward>
+template <class Forward, class Backward>
 class Layers final : public Stage {
  public:
   Layers(Runtime& runtime, const Problem& problem, Index first_layer, const LoadedStage& loaded)
@@ -38,8 +38,16 @@ class Layers final : public Stage {
  private:
   const LoadedStage& loaded_;
   Forward forward_;
-  std::optional<BackwardPass> backward_;
+  std::optional<Backward> backward_;
 };
+
+template <class Forward>
+std::unique_ptr<Stage> make_layers(Runtime& runtime, const Problem& problem, Index first_layer,
+                                   const LoadedStage& loaded) {
+  if (loaded.backward.offer.window_steps > 0)
+    return std::make_unique<Layers<Forward, BackwardWavefront>>(runtime, problem, first_layer, loaded);
+  return std::make_unique<Layers<Forward, BackwardPass>>(runtime, problem, first_layer, loaded);
+}
 
 class Services final : public GpuServices {
  public:
@@ -93,8 +101,8 @@ class GpuBackend final : public Backend {
     const Entered entered(runtime_);
     const LoadedStage& loaded = loader_->stage(first_layer);
     if (loaded.forward.offer.window_steps > 0)
-      return std::make_unique<Layers<WavefrontPass>>(runtime_, problem_, first_layer, loaded);
-    return std::make_unique<Layers<ForwardPass>>(runtime_, problem_, first_layer, loaded);
+      return make_layers<WavefrontPass>(runtime_, problem_, first_layer, loaded);
+    return make_layers<ForwardPass>(runtime_, problem_, first_layer, loaded);
   }
 
   [[nodiscard]] Index table_bytes() const override { return write_table_ != nullptr ? gpu::table_bytes(problem_) : 0; }

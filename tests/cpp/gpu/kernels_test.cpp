@@ -102,16 +102,16 @@ TEST(Kernels, CarryTheStateFromOneWindowToTheNext) {
 }
 
 TEST(Kernels, RunOneWayLayersAsAWavefront) {
-  for (const Case& shape : {kCases[0], kBlock, kCases[9]}) {
+  for (const Case& shape : {kCases[0], kCases[1], kBlock, kCases[9]}) {
     Problem problem = problem_of(shape);
     problem.backend += ",window=3";
-    problem.training = false;
     problem.layers = shape.projection > 0 ? 2 : 5;
-    for (const Direction direction : {Direction::forward, Direction::reverse}) {
-      problem.direction = direction;
+    for (int variant = 0; variant < 4; ++variant) {
+      const Direction direction = problem.direction = variant % 2 == 0 ? Direction::forward : Direction::reverse;
+      problem.training = variant >= 2;
       const Batch batch =
           random_batch(direction == Direction::forward ? BatchKind::dense : BatchKind::padded, 8, shape.batch);
-      EXPECT_TRUE(contains(Plan(with_batch(problem, batch)).explain().front().reason, "layers at once"));
+      EXPECT_TRUE(contains(Plan(with_batch(problem, batch)).explain().at(1).reason, "layers at once"));
       EXPECT_TRUE(agrees(problem, batch, {.resets = 0.2, .cell_states = shape.cell == lstm}));
     }
   }

@@ -141,7 +141,7 @@ TEST(Planner, SaysWhyItGoesStepByStep) {
   };
   EXPECT_TRUE(contains(reason(layer(gru, float64, 2048, 8), nvidia(90)), "do not fit"));
   EXPECT_TRUE(contains(reason(layer(lstm, float16, 8192, 8), nvidia(90)), "do not fit"));
-  EXPECT_TRUE(contains(reason(layer(lstm, float16, 2048, 2048), nvidia(90)), "shortest"));
+  EXPECT_TRUE(contains(reason(layer(lstm, float16, 1024, 2048), nvidia(80)), "shortest"));
 }
 
 TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {
@@ -163,7 +163,14 @@ TEST(Planner, GivesALargerBatchLargerTiles) {
     return tiling_of<mma::TiledCandidate>(*best(layer(lstm, float16, 256, batch), nvidia(90))).sequences;
   };
   EXPECT_EQ(sequences(1), 1);
-  EXPECT_GE(sequences(1024), 8);
+  EXPECT_GE(sequences(512), 8);
+}
+
+TEST(Planner, MultipliesALargeBatchAsAGemmDoesOnlyOnHopper) {
+  for (const Pass pass : kPasses) {
+    for (const int capability : {80, 90, 120})
+      EXPECT_EQ(best(layer(lstm, float16, 896, 700), nvidia(capability), pass)->family == "wide", capability == 90);
+  }
 }
 
 TEST(Planner, OverlapsLayersOnlyWhereTheyAreLongAndLeaveRoom) {

@@ -6,6 +6,7 @@ from cases import PROJECTION, Case, each_precision, has_strategy
 from oracle import check_all
 
 import recurra
+from recurra import _core
 
 pytestmark = pytest.mark.sanitize
 
@@ -87,7 +88,24 @@ def test_one_way_layers_run_as_a_wavefront():
         Case("gru", "float16", hidden=19, layers=3, steps=8, direction="reverse"),
     ]
     with recurra.backend("auto:window=3"):
-        with torch.no_grad():
-            choices = recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())
-        assert any("layers at once, 3 steps apart" in choice.reason for choice in choices)
+        choices = recurra.explain(cases[0].layer().cuda(), torch.zeros(8, 3, 13).cuda())
+        assert all("layers at once, 3 steps apart" in choice.reason for choice in choices[4:6])
         check_all(cases, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.nvidia
+@pytest.mark.parametrize(
+    ("tiling", "case"),
+    [
+        ("sequences=128,units=24,splits=2", Case("lstm", "float16", hidden=70, steps=4, batch=140, resets=True)),
+        ("sequences=64,units=16,splits=3", Case("gru", "tf32", hidden=43, steps=5, layout="packed", direction="both")),
+        ("sequences=64,units=32,splits=1", Case("tanh", "bfloat16", hidden=72, steps=3, layout="device-lengths")),
+        ("sequences=128,units=40,splits=4", Case("lstm", "tf32", hidden=324, steps=3, batch=67, cell_states=True)),
+    ],
+)
+def test_the_family_for_large_batches_runs(tiling, case):
+    if not _core.Hardware.of(0).multiplies_in_groups:
+        pytest.skip("only Hopper has it")
+    with recurra.backend(f"grid:family=wide,{tiling}"):
+        check_all([case], "cuda")

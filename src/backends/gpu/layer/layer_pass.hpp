@@ -66,29 +66,48 @@ class ForwardPass : public LayerPass {
   Index kernel_scratch_ = 0;              // the same, if there is one window
 };
 
-class BackwardPass : public LayerPass {
+// What backward has in common, whether it takes all rows at once or a window of them.
+class GradientPass : public LayerPass {
+ protected:
+  // `rows` of the gates' gradients exist at once.
+  GradientPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
+               const RecurrenceKernel& kernel, Index rows);
+
+  [[nodiscard]] BackwardRecurrence describe_backward(const Call& call, const Inputs& inputs,
+                                                     const Gradients& gradients) const;
+  // Of the GEMMs below, which run in turn.
+  [[nodiscard]] Index workspace_bytes() const;
+  // Null if no gradient needs it.
+  [[nodiscard]] const void* finite_input(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
+  void sum_biases(const Call& call, const Gradients& gradients) const;
+
+  const RecurrenceKernel& kernel_;
+  bool by_windows_;
+  bool keeps_previous_h_;
+  Index slot_width_;  // of the gates' gradients
+  Region gradients_;
+  WeightGradient dinput_, dinner_input_, dsummed_, dunsummed_, dprojection_;
+  InputGemm dx_;
+
+ private:
+  [[nodiscard]] WeightGradient plan_recurrent(int gates, Index rows) const;
+
+  Region bias_parts_;
+  const Kernel* sum_bias_ = nullptr;
+  const Kernel* clear_padding_ = nullptr;
+  Index cleared_input_ = 0;
+};
+
+class BackwardPass : public GradientPass {
  public:
   BackwardPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
                const RecurrenceKernel& kernel);
   void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
 
  private:
-  [[nodiscard]] WeightGradient plan_recurrent(int gates) const;
-  [[nodiscard]] const void* finite_input(const Call& call, const Inputs& inputs) const;
   void sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int plane, void* result) const;
-  void sum_biases(const Call& call, const Gradients& gradients) const;
 
-  const RecurrenceKernel& kernel_;
-  bool keeps_previous_h_;
-  Index slot_width_;  // of the gates' gradients
-  Region gradients_;
-  Region bias_parts_;
-  WeightGradient dinput_, dinner_input_, dsummed_, dunsummed_, dprojection_;
-  InputGemm dx_;
-  const Kernel* sum_bias_ = nullptr;
-  const Kernel* clear_padding_ = nullptr;
-  Index cleared_input_ = 0;
-  Index workspace_ = 0;  // the kernel's, and then the GEMMs'
+  Index workspace_;  // the kernel's, and then the GEMMs'
 };
 
 }  // namespace recurra::gpu

@@ -1,4 +1,4 @@
-// Inference of several one-way layers at once. Time is cut into windows, and each launch runs every layer on the window
+// Several one-way layers at once. Time is cut into windows, and each launch runs every layer on the window
 // that the layer below it has just finished.
 #pragma once
 
@@ -19,6 +19,29 @@ class WavefrontPass : public LayerPass {
   Region terms_;           // a window for each layer
   Region window_outputs_;  // a window for each but the last
   InputGemm first_terms_, inner_terms_;
+  Index kernel_scratch_;
+  Index workspace_;
+};
+
+// The highest layer leads. The gates' gradients exist for a window at a time, so the weights' are added up as they
+// come.
+class BackwardWavefront : public GradientPass {
+ public:
+  BackwardWavefront(Runtime& runtime, const Problem& problem, Index first_layer, const Offer& offer,
+                    const RecurrenceKernel& kernel);
+  void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
+
+ private:
+  // Calls function(gradient, operands, result, parts) for each of a layer's matrices
+  // that is wanted. `x` and `saved` are the layer's rows of a window.
+  template <class Function>
+  void for_each_matrix(const Call& call, int layer, const WeightGradients& out, const void* x, const void* saved,
+                       Function function) const;
+
+  Index window_steps_;
+  Region window_dy_;  // of all layers but the highest
+  InputGemm inner_dx_;
+  std::array<std::array<Index, 4>, kMostPlanes> parts_{};
   Index kernel_scratch_;
   Index workspace_;
 };

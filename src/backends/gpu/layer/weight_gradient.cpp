@@ -28,7 +28,7 @@ Index count_runs(Index rows, Index chunks, Index height, Index width, DataType t
 }  // namespace
 
 WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main,
-                               Term extra)
+                               Term extra, bool by_windows)
     : runtime_(runtime),
       aligned_(runtime, problem, main.rows, width),
       main_(main),
@@ -39,8 +39,10 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
   if (height == 0 || width == 0) return;
   const Index chunks = aligned_.chunks();
   runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, runtime.properties().multiprocessors);
+  constexpr Index waiting_bytes = 4 << 20;  // every matrix of every layer has its own parts
+  if (by_windows) runs_ = std::clamp<Index>(waiting_bytes / part_bytes_, 1, runs_);
   chunk_rows_ = main.rows / chunks / runs_ * runs_;
-  const bool has_parts = runs_ > 1 || aligned_.copies();
+  const bool has_parts = runs_ > 1 || aligned_.copies() || by_windows;
 
   Gemms gemms(runtime, problem, Pass::backward);
   const auto plan = [&](const Term& term, Index columns, Index count) {
@@ -58,29 +60,38 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
   extra_ = plan(extra, width, 1);
   if (has_parts) {
     add_parts_ = &load_kernel(runtime, add_parts_source(problem.type));
-    arena_.take(runs_ * part_bytes_);
+    arena_.take(by_windows ? 0 : parts_bytes());
   }
   if (aligned_.copies()) padded_chunk_ = arena_.take(chunk_rows_ * aligned_.width() * element_bytes_);
   library_workspace_ = arena_.take(gemms.workspace_bytes());
 }
 
 void WeightGradient::run(Operands main, Operands extra, void* result, void* workspace, void* stream) const {
-  const Index elements = height_ * width_;
-  if (result == nullptr || elements == 0) return;
-  void* first_part = add_parts_ != nullptr ? workspace : result;
+  if (result == nullptr || height_ * width_ == 0) return;
+  void* parts = add_parts_ != nullptr ? workspace : result;
+  if (!body_) runtime_.zero(result, height_ * width_ * element_bytes_, stream);
+  add(main, parts, true, workspace, stream);
+  if (extra_ && extra.right != nullptr)
+    extra_->run(extra.left, extra.right, parts, true, advance(workspace, library_workspace_), stream);
+  finish(parts, result, stream);
+}
+
+void WeightGradient::add(Operands main, void* parts, bool is_first, void* workspace, void* stream) const {
   void* library = advance(workspace, library_workspace_);
-  if (!body_) runtime_.zero(result, elements * element_bytes_, stream);
   for (Index chunk = 0; body_ && chunk < aligned_.chunks(); ++chunk) {
     void* copy = advance(workspace, padded_chunk_);
     if (aligned_.copies()) aligned_.pad(main.right, main_.right_stride, copy, chunk_rows_, stream);
-    body_->run(main.left, aligned_.copies() ? copy : main.right, first_part, chunk > 0, library, stream);
+    body_->run(main.left, aligned_.copies() ? copy : main.right, parts, chunk > 0 || !is_first, library, stream);
     main = {advance(main.left, chunk_rows_ * main_.left_stride * element_bytes_),
             advance(main.right, chunk_rows_ * main_.right_stride * element_bytes_)};
   }
-  if (tail_) tail_->run(main.left, main.right, first_part, true, library, stream);
-  if (extra_ && extra.right != nullptr) extra_->run(extra.left, extra.right, first_part, true, library, stream);
+  if (tail_) tail_->run(main.left, main.right, parts, true, library, stream);
+}
+
+void WeightGradient::finish(const void* parts, void* result, void* stream) const {
   if (add_parts_ == nullptr) return;
-  const AddPartsArguments arguments = {first_part,
+  const Index elements = height_ * width_;
+  const AddPartsArguments arguments = {parts,
                                        result,
                                        elements,
                                        static_cast<int>(width_),

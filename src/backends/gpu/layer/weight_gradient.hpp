@@ -20,13 +20,19 @@ class WeightGradient {
     const void* right = nullptr;
   };
 
-  // The result is [height, width]. `extra` is a few more rows, that a call may add.
-  WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main, Term extra);
+  // The result is [height, width]. `extra` is a few more rows, that a call may add. `by_windows` is for add().
+  WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main, Term extra,
+                 bool by_windows = false);
 
   [[nodiscard]] Index workspace_bytes() const { return arena_.size(); }
 
   // Does nothing for a null result. Leaves out `extra` if its right side is null.
   void run(Operands main, Operands extra, void* result, void* workspace, void* stream) const;
+
+  // The same in several calls, whose sums wait in `parts`.
+  [[nodiscard]] Index parts_bytes() const { return runs_ * part_bytes_; }
+  void add(Operands main, void* parts, bool is_first, void* workspace, void* stream) const;
+  void finish(const void* parts, void* result, void* stream) const;
 
  private:
   const Runtime& runtime_;

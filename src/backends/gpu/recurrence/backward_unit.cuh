@@ -123,7 +123,7 @@ class BiasSums {
     RECURRA_UNROLL
     for (int k = 0; k < Unit::gate_slots; ++k) {
       double& total = unit.dbias(arguments, part, k);
-      total = (turn < kTurns ? 0 : total) + sums_[k];
+      total = (turn < kTurns && !arguments.resumes ? 0 : total) + sums_[k];
     }
     sums_ = {};
   }

@@ -87,8 +87,9 @@ double chain_cycles(const Tiling& tiling, const Task& task, int teams) {
   return cycles;
 }
 
+// Backward, a window also has its share of two weights' gradients, in GEMMs too small to fill the device.
 double launch_cycles(const Task& task, int layers) {
-  return task.constants().launch + task.constants().gemm_launch * layers;
+  return task.constants().launch + task.constants().gemm_launch * layers * (task.is_forward() ? 1 : 3);
 }
 
 }  // namespace
@@ -113,7 +114,7 @@ double wavefront_cycles(const Task& task, double step, int layers, Index window)
   const double gemms =
       input_gemm_cycles(task, task.input_width) + (layers - 1) * input_gemm_cycles(task, task.problem.state_width());
   return launches * (static_cast<double>(window) * step + launch_cycles(task, layers)) + gemms +
-         layers * (pack_cycles(task) - task.constants().gemm_launch);
+         layers * (pack_cycles(task) - task.constants().gemm_launch * (task.is_forward() ? 1 : 4));
 }
 
 // Long windows leave layers idle at both ends, and short ones take many launches.

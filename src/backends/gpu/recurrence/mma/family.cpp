@@ -31,10 +31,10 @@ bool is_even(const Tiling& tiling, const Task& task) {
                              [&](const ProductTiling& product) { return product.busy_warps() > tiling.warps / 2; });
 }
 
-// In inference, layers can overlap where one of them leaves SMs idle.
+// Layers can overlap where one of them leaves SMs idle.
 void add_wavefronts(const Task& task, const Tiling& tiling, Candidates& found) {
   const Problem& problem = task.problem;
-  if (problem.training || problem.batch_kind == BatchKind::packed || tiling.grid) return;
+  if (problem.batch_kind == BatchKind::packed || tiling.grid) return;
   const Index teams = divide_up(problem.batch, tiling.sequences);
   for (int layers = 2; layers <= task.most_layers && layers * teams <= teams_at_once(tiling, task); ++layers) {
     const double step = step_cycles(tiling, task, layers * teams);
@@ -120,9 +120,9 @@ std::string TiledCandidate::settings() const {
 
 std::vector<KernelSource> TiledCandidate::sources() const {
   const auto& [hidden, projection, saves, grid, direct, scaled, split, groups, sequences, warps, burst, stages,
-               registers, register_tiles, shared_tiles] = tiling;
+               registers, register_tiles, shared_tiles, guesses] = tiling;
   const std::string fields = braced({hidden, projection, saves, grid, direct, scaled, split, groups, sequences, warps,
-                                     burst, stages, registers, register_tiles, shared_tiles});
+                                     burst, stages, registers, register_tiles, shared_tiles, guesses});
   std::vector all = {
       recurrence_source("mma", name_of(offer.strategy), task.problem, task.pass, "mma::Tiling" + fields)};
   if (!direct)
