@@ -149,7 +149,7 @@ def measure(shapes: Sequence[tuple[Shape, bool]], file: Path) -> None:
         loaded = dict(zip(jobs, pool.map(lambda job: is_loaded(*job), jobs), strict=True))
     print(f"{sum(loaded.values())} of {len(jobs)} candidates loaded at {time.strftime('%X')}")
     numbers = {name: getattr(hardware, name) for name in dir(hardware) if name != "of" and not name.startswith("_")}
-    run = {"device": properties.name, "kilohertz": properties.clock_rate, "hardware": numbers, "points": []}
+    run: Point = {"device": properties.name, "kilohertz": properties.clock_rate, "hardware": numbers, "points": []}
     for shape, held_out in shapes:
         for pass_ in PASSES:
             times = time_point(shape, pass_, [name for name in wanted[shape, pass_] if loaded[shape, pass_, name]])
