@@ -21,16 +21,7 @@ class Scale {
   [[nodiscard]] RECURRA_INLINE float down_for_inputs() const { return float_of(exponent_ - (28U << 23)); }
   [[nodiscard]] RECURRA_INLINE float down_for_weights() const { return float_of(exponent_); }
 
-  // States mostly lie in a narrow range. There they can all have one scale, and a product need not apply it part by
-  // part.
-  RECURRA_INLINE static Scale usual() { return Scale(kOne); }
-  RECURRA_INLINE static Scale usual_if_near(unsigned largest) {
-    return Scale(largest == 0 || largest - (kOne - (8U << 23)) < 9U << 23 ? kOne : largest);
-  }
-
  private:
-  static constexpr unsigned kOne = 127U << 23;
-
   unsigned exponent_;
 };
 

@@ -120,9 +120,9 @@ std::string TiledCandidate::settings() const {
 
 std::vector<KernelSource> TiledCandidate::sources() const {
   const auto& [hidden, projection, saves, grid, direct, scaled, split, groups, sequences, warps, burst, stages,
-               registers, register_tiles, shared_tiles, guesses] = tiling;
+               registers, register_tiles, shared_tiles] = tiling;
   const std::string fields = braced({hidden, projection, saves, grid, direct, scaled, split, groups, sequences, warps,
-                                     burst, stages, registers, register_tiles, shared_tiles, guesses});
+                                     burst, stages, registers, register_tiles, shared_tiles});
   std::vector all = {
       recurrence_source("mma", name_of(offer.strategy), task.problem, task.pass, "mma::Tiling" + fields)};
   if (!direct)

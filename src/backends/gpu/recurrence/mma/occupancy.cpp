@@ -67,9 +67,6 @@ std::optional<Tiling> place_weights(Tiling tiling, const Task& task) {
   tiling.burst = burst_of(tiling, task);
   tiling.stages = task.device().capability < 80 ? 2 : kMostStages;
   if (tiling.direct) return tiling;
-  // A ReLU's states have no usual range.
-  tiling.guesses = tiling.scaled && !tiling.split && task.is_forward() && task.problem.cell != CellKind::relu &&
-                   !std::getenv("NO_GUESS");
   const int tiles = sum_over(products(), &ProductTiling::warp_tiles);
   if (tiles / tiling.halves() * ceil_div(tiling.sequences, kColumns) > kMostWarpProducts) return {};
   if (task.device().shifts_registers) tiling.registers = shifted_registers(tiling.warps);

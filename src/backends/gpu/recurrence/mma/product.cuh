@@ -79,7 +79,7 @@ class TeamProduct {
       unsigned largest = 0;
       RECURRA_UNROLL
       for (int g = 0; g < kInputs; ++g) largest = larger(largest, Scale::magnitude(values[g]));
-      const Scale scale = P.guesses_scale() ? Scale::usual_if_near(warp_max(largest)) : Scale(warp_max(largest));
+      const Scale scale(warp_max(largest));
       up = scale.up();
       if (lane_index() < kInputs) as<float>(own_scale_, turn)[round * kRoundSequences] = scale.down_for_inputs();
     }

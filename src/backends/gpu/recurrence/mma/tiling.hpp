@@ -38,7 +38,6 @@ struct Tiling {
   // How many of its tiles a warp may keep in each place. It reads any others from the cache, at each step.
   int register_tiles = 0;
   int shared_tiles = 0;
-  bool guesses = false;  // see ProductTiling
 
   [[nodiscard]] constexpr int halves() const { return split ? 2 : 1; }
   [[nodiscard]] constexpr int hidden_groups() const { return ceil_div(hidden, kLanes); }
@@ -88,8 +87,6 @@ struct ProductTiling {
   [[nodiscard]] constexpr int shared_tiles() const { return least(warp_tiles() - kept_tiles(), shared_room); }
   [[nodiscard]] constexpr int streamed_tiles() const { return warp_tiles() - kept_tiles() - shared_tiles(); }
   [[nodiscard]] constexpr int column_tiles() const { return ceil_div(tiling.sequences, kColumns); }
-  // Where the inputs are states, the product is first taken as if all had the usual scale.
-  [[nodiscard]] constexpr bool guesses_scale() const { return tiling.guesses && gathers(); }
   // Two sets of sums keep a tensor core busy, and share the read of a tile. Scaled products are independent anyway.
   [[nodiscard]] constexpr int products_at_once() const {
     return !tiling.scaled || (kept_tiles() < warp_tiles() && column_tiles() > 1) ? 2 : 1;

@@ -30,6 +30,11 @@ class WeightTiles {
   static constexpr int kAtOnce = P.products_at_once();
   static constexpr int kColumnsAtOnce = least(kColumnTiles, kAtOnce);
   static constexpr int kRowsAtOnce = kWarpHeight % 2 == 0 ? kAtOnce / kColumnsAtOnce : 1;
+  static constexpr int kChains = least(kWarpDepth, kAtOnce / (kColumnsAtOnce * kRowsAtOnce));
+  // The tiles along the depth that the tensor core adds up. They share a scale. It truncates its sums, which shows in
+  // all of float32's precision.
+  static constexpr int kRun =
+      !P.tiling.scaled ? kWarpDepth : (kHalves == 1 && kWarpDepth % P.input_gates() == 0 ? P.input_gates() : 1);
 
  public:
   // A lane's share of 32 outputs by 8 sequences: element [m][2r + e] is output 4g + 2m + r of sequence 2q + e.
@@ -75,12 +80,14 @@ class WeightTiles {
   template <class Deliver>
   RECURRA_INLINE void multiply_by(const unsigned char* inputs, const unsigned char* scales, Deliver deliver) const {
     if (!busy()) return;
-    if constexpr (P.guesses_scale()) {
-      const bool is_unusual = has_unusual_scale(scales);
-      multiply_all<true>(inputs, scales, deliver);
-      if (!any_lane(is_unusual)) return;
+    Pace pace;
+    RECURRA_UNROLL
+    for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
+      if (!P.tiling.scaled && kKept < kTiles && column > 0) pace.forget(column);
+      RECURRA_UNROLL
+      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce)
+        multiply_patch(inputs, scales, pace, row, column, deliver);
     }
-    multiply_all<false>(inputs, scales, deliver);
   }
 
  private:
@@ -117,46 +124,10 @@ class WeightTiles {
     int tiles_ = 0;
   };
 
-  // Among the scales of the warp's part of the depth. The lanes that have the same sequences share that depth.
-  [[nodiscard]] RECURRA_INLINE bool has_unusual_scale(const unsigned char* scales) const {
-    bool found = false;
-    RECURRA_UNROLL
-    for (int i = 0; i < ceil_div(kWarpDepth, 8) * kColumnTiles; ++i) {
-      const int k = i / kColumnTiles * 8 + lane_index() / 4;
-      const int sequence = i % kColumnTiles * kColumns + lane_index() % 4 * 2;
-      if (k >= kWarpDepth || first_column() + k >= kDepth || sequence >= P.tiling.sequences) continue;
-      const Pair pair =
-          *reinterpret_cast<const Pair*>(scales + i % kColumnTiles * kColumns * sizeof(float) + k * kInputPitch);
-      const float usual = Scale::usual().down_for_inputs();
-      found |= pair.of[0] != usual || (sequence + 1 < P.tiling.sequences && pair.of[1] != usual);
-    }
-    return found;
-  }
-
-  template <bool kGuessed, class Deliver>
-  RECURRA_INLINE void multiply_all(const unsigned char* inputs, const unsigned char* scales, Deliver deliver) const {
-    Pace pace;
-    if (P.guesses_scale() && !kGuessed) pace.forget(kColumnTiles);
-    RECURRA_UNROLL
-    for (int column = 0; column < kColumnTiles; column += kColumnsAtOnce) {
-      if ((!P.tiling.scaled || kGuessed) && kKept < kTiles && column > 0) pace.forget(column);
-      RECURRA_UNROLL
-      for (int row = 0; row < kWarpHeight; row += kRowsAtOnce)
-        multiply_patch<kGuessed>(inputs, scales, pace, row, column, deliver);
-    }
-  }
-
   // Multiplies kRowsAtOnce rows of the warp's tiles by kColumnsAtOnce tiles of sequences.
-  template <bool kGuessed, class Deliver>
+  template <class Deliver>
   RECURRA_INLINE void multiply_patch(const unsigned char* inputs, const unsigned char* scales, Pace& pace,
                                      int first_row, int first_column, Deliver deliver) const {
-    constexpr bool kScales = P.tiling.scaled && !kGuessed;
-    constexpr int kSets = kGuessed ? 2 : kAtOnce;
-    constexpr int kChains = least(kWarpDepth, kSets / (kColumnsAtOnce * kRowsAtOnce));
-    // The tiles along the depth that the tensor core adds up. They share a scale. It truncates its sums, which shows in
-    // all of float32's precision.
-    constexpr int kRun =
-        !kScales ? kWarpDepth : (kHalves == 1 && kWarpDepth % P.input_gates() == 0 ? P.input_gates() : 1);
     const auto for_each_pair = [&](auto function) {
       RECURRA_UNROLL
       for (int i = 0; i < kRowsAtOnce * kColumnsAtOnce; ++i) {
@@ -169,7 +140,7 @@ class WeightTiles {
     Sums totals[kRowsAtOnce * kColumnsAtOnce] = {};
     RECURRA_UNROLL
     for (int run = 0; run < kWarpDepth; run += kRun) {
-      Sums sums[kSets] = {};
+      Sums sums[kAtOnce] = {};
       RECURRA_UNROLL
       for (int k = run; k < run + kRun; ++k) {
         for_each_pair([&](int i, int row, int column) {
@@ -185,17 +156,16 @@ class WeightTiles {
       }
       for_each_pair([&](int i, int /*row*/, int column) {
         Pair down = {{1, 1}};
-        if constexpr (kScales) down = read<Pair>(scales + column * kColumns * sizeof(float), run);
+        if constexpr (P.tiling.scaled) down = read<Pair>(scales + column * kColumns * sizeof(float), run);
         RECURRA_UNROLL
         for (int j = 0; j < 8; ++j) {
           const float addend =
               sums[i][j / 4][j % 4] * down.of[j % 2] + (kChains > 1 ? sums[kChains - 1][j / 4][j % 4] : -0.0F);
-          totals[i][j / 4][j % 4] = run == 0 ? (kGuessed ? addend * Scale::usual().down_for_inputs() : addend)
-                                             : totals[i][j / 4][j % 4] + addend;
+          totals[i][j / 4][j % 4] = run == 0 ? addend : totals[i][j / 4][j % 4] + addend;
         }
       });
       // Without the producers' registers there is room for fewer tiles in flight, so each counts once for each use.
-      if constexpr (kScales)
+      if constexpr (P.tiling.scaled)
         for_each_pair([&](int i, int /*row*/, int /*column*/) {
           pace.pass(totals[i], i == 0 || P.tiling.registers == 0 ? kRun * kHalves : 0);
         });
