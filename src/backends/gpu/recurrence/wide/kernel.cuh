@@ -17,6 +17,30 @@ RECURRA_INLINE void for_each_vector(Function function) {
   for (int i = 0; i < 2 * kVectors; ++i) function(i / kVectors, i % kVectors);
 }
 
+// Runs a step's cells by compute(half, vector, outputs), which also writes the next operand. The team waits for that
+// and not for the rows, so as many of their stores as registers allow come after it is published.
+template <class Own, class SomeProduct, class Compute>
+RECURRA_INLINE void run_cells(const Own (&sequences)[2], const typename Own::Stop (&stops)[2],
+                              const SomeProduct& product, Compute compute) {
+  constexpr int count = 2 * Own::kVectors;
+  constexpr int first_late = greatest(0, count - 72 / static_cast<int>(sizeof(typename Own::Outputs) / 4));
+  typename Own::Outputs outputs[count];
+  typename Own::Targets targets;
+  const auto write = [&](int i) {
+    const int half = i / Own::kVectors;
+    if (i % Own::kVectors == 0) targets = sequences[half].targets(stops[half].position.row, false);
+    Own::write(targets, i % Own::kVectors, outputs[i]);
+  };
+  RECURRA_UNROLL
+  for (int i = 0; i < count; ++i) {
+    compute(i / Own::kVectors, i % Own::kVectors, outputs[i]);
+    if (i < first_late) write(i);
+  }
+  product.publish();
+  RECURRA_UNROLL
+  for (int i = first_late; i < count; ++i) write(i);
+}
+
 // The sums start as the input terms and the biases, which are read while the operand is on its way. So a sequence that
 // is about to be reset publishes zeros.
 template <class Cell, class T, Tiling S, bool kAligned>
@@ -40,9 +64,9 @@ class ForwardSteps {
   RECURRA_INLINE void run(unsigned steps) {
     Stop next[2] = {sequences_[0].stop_at(0), sequences_[1].stop_at(0)};
     for_each_vector<kVectors>([&](int half, int vector) { write_operand(0, next[half], half, vector); });
+    product_.publish();
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < steps; ++turn) {
-      product_.publish();
       const Stop stops[2] = {next[0], next[1]};
       typename Own::Inputs terms[2][kVectors];
       const typename Own::Sources sources[2] = {sequences_[0].sources(stops[0]), sequences_[1].sources(stops[1])};
@@ -52,10 +76,8 @@ class ForwardSteps {
       Sums sums;
       for_each_vector<kVectors>([&](int half, int vector) { begin_sums(sums, terms[half][vector], half, vector); });
       product_.add_to(sums);
-      typename Own::Targets targets;
-      for_each_vector<kVectors>([&](int half, int vector) {
-        if (vector == 0) targets = sequences_[half].targets(stops[half].position.row, false);
-        activate(sums, terms[half][vector], stops[half], targets, half, vector);
+      run_cells(sequences_, stops, product_, [&](int half, int vector, typename Own::Outputs& outputs) {
+        activate(sums, terms[half][vector], stops[half], half, vector, outputs);
         write_operand(turn + 1, next[half], half, vector);
       });
     }
@@ -87,8 +109,8 @@ class ForwardSteps {
     }
   }
 
-  RECURRA_INLINE void activate(const Sums& sums, const typename Own::Inputs& terms, const Stop& stop,
-                               const typename Own::Targets& targets, int half, int vector) {
+  RECURRA_INLINE void activate(const Sums& sums, const typename Own::Inputs& terms, const Stop& stop, int half,
+                               int vector, typename Own::Outputs& outputs) {
     Own& sequence = sequences_[half];
     typename Unit::Step steps[kWidth];
     RECURRA_UNROLL
@@ -103,7 +125,7 @@ class ForwardSteps {
       steps[i] = sequence.unit(cell).activate(sequence.states[cell], Own::has(vector) ? stop.entry : Entry::none, input,
                                               recurrent);
     }
-    Own::write(targets, vector, [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
+    Own::gather(steps, outputs);
   }
 
   RECURRA_INLINE void write_operand(unsigned turn, const Stop& stop, int half, int vector) const {
@@ -143,14 +165,11 @@ class BackwardSteps {
     read_early();
     RECURRA_NO_UNROLL
     for (unsigned turn = 0; turn < steps; ++turn) {
-      typename Own::Targets targets;
-      for_each_vector<kVectors>([&](int half, int vector) {
+      run_cells(sequences_, stops, product_, [&](int half, int vector, typename Own::Outputs& outputs) {
         const int i = half * kVectors + vector;
-        if (vector == 0) targets = sequences_[half].targets(stops[half].position.row, false);
-        differentiate(turn, inputs[i], stops[half], targets, half, vector);
+        differentiate(turn, inputs[i], stops[half], half, vector, outputs);
         if (i + kAhead < 2 * kVectors) read(i + kAhead);
       });
-      product_.publish();
       RECURRA_UNROLL
       for (int half = 0; half < 2; ++half) {
         stops[half] = sequences_[half].stop_at(turn + 1);
@@ -185,8 +204,8 @@ class BackwardSteps {
   static constexpr int kAhead =
       greatest(1, least(kAligned ? 2 * kVectors : 1, 48 / (Unit::input_slots * Vector::kWords)));
 
-  RECURRA_INLINE void differentiate(unsigned turn, const typename Own::Inputs& stored, const Stop& stop,
-                                    const typename Own::Targets& targets, int half, int vector) {
+  RECURRA_INLINE void differentiate(unsigned turn, const typename Own::Inputs& stored, const Stop& stop, int half,
+                                    int vector, typename Own::Outputs& outputs) {
     Own& sequence = sequences_[half];
     const Entry entry = Own::has(vector) ? stop.entry : Entry::none;
     typename Unit::Step steps[kWidth];
@@ -206,7 +225,7 @@ class BackwardSteps {
         return as_operand<T>(steps[i].operand[g]);
       }).put(product_.operand_of(turn, sequence.in_tile(), g, vector));
     }
-    Own::write(targets, vector, [&](int slot) { return Vector::of([&](int i) { return steps[i].outputs[slot]; }); });
+    Own::gather(steps, outputs);
   }
 
   const BackwardRecurrence& arguments_;

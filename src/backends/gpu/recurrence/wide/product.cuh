@@ -63,7 +63,7 @@ class Product {
     for (unsigned turn = 0; turn < steps; ++turn) {
       RECURRA_NO_UNROLL
       for (int chunk = 0; chunk < early; ++chunk) open_stage(chunk);
-      const unsigned due = (turn + 1) * S.blocks() * kWarps;
+      const unsigned due = (turn + 1) * S.blocks();
       poll_until([&] { return static_cast<int>(read_count(counter()) - due) >= 0; });
       acquire_for_fetches();
       const Byte* operand = set_of(turn) + rank() % S.splits * kChunks * S.operand_bytes();
@@ -86,8 +86,8 @@ class Product {
 
   // Every consumer calls it once it has written its part of the operand, and then the next.
   RECURRA_INLINE void publish() const {
-    sync_warp();
-    if (thread_index() % 32 == 0) count_up(counter());
+    sync_first_warps<kWarps>();
+    if (thread_index() == 0) count_up(counter());
   }
 
   RECURRA_INLINE void add_to(Sums& sums) {

@@ -17,6 +17,7 @@ class Sequence {
   static constexpr int kVectors = S.cells() / kWidth;
   using Vector = Bundle<T, kWidth>;
   using Inputs = Vector[Unit::input_slots];
+  using Outputs = Vector[Unit::output_slots];
 
   // Where the sequence is at some turn.
   struct Stop {
@@ -35,8 +36,7 @@ class Sequence {
     for_each_cell([&](const Unit& unit, int cell) { unit.end(in_batch(), states[cell], !arguments_.concludes); });
     for_each_padding_row(arguments_.sequences, range(), in_batch(), [&](int row) {
       RECURRA_NO_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector)
-        write(targets(row, true), vector, [](int /*slot*/) { return Vector{}; });
+      for (int vector = 0; vector < kVectors; ++vector) write(targets(row, true), vector, {});
     });
   }
 
@@ -92,12 +92,15 @@ class Sequence {
       });
     }
   }
-  template <class VectorOfSlot>
-  RECURRA_INLINE static void write(const Targets& targets, int vector, VectorOfSlot vector_of) {
+  RECURRA_INLINE static void write(const Targets& targets, int vector, const Outputs& outputs) {
     for_each_slot<typename Unit::OutputBands>(targets, vector, [&](int slot, T* to, bool exists, bool whole) {
-      const Vector value = vector_of(slot);
-      if (exists) whole ? value.put(to) : value.put_anywhere(to);
+      if (exists) whole ? outputs[slot].put(to) : outputs[slot].put_anywhere(to);
     });
+  }
+  RECURRA_INLINE static void gather(const typename Unit::Step (&steps)[kWidth], Outputs& outputs) {
+    RECURRA_UNROLL
+    for (int slot = 0; slot < Unit::output_slots; ++slot)
+      outputs[slot] = Vector::of([&](int i) { return steps[i].outputs[slot]; });
   }
 
  private:
