@@ -24,24 +24,44 @@ CellKind cell_named(std::string_view name) {
   fail(ErrorKind::invalid_argument, "there is no cell called ", name);
 }
 
+Direction direction_named(std::string_view name) {
+  return name == "both" ? Direction::both : (name == "reverse" ? Direction::reverse : Direction::forward);
+}
+
+// For each direction. With two, each buffer has the first's and then the second's.
+template <class Group>
+std::array<Group, 2> weights_of(const Frame& frame, std::string_view prefix) {
+  const auto of = [&](int direction) {
+    const auto half = [&](const char* name) -> void* {
+      const xla::Buffer* buffer = frame.find(text(prefix, name));
+      if (buffer == nullptr) {
+        return nullptr;
+      }
+      const Index bytes = product(buffer->sizes, buffer->sizes + buffer->rank) * size_of(type_of(*buffer));
+      return advance(buffer->data, direction * bytes / 2);
+    };
+    return Group{half("weight_ih"), half("weight_hh"), half("bias_ih"), half("bias_hh")};
+  };
+  return {of(0), of(1)};
+}
+
 std::shared_ptr<const Plan> plan_of(const Frame& frame, const Batch& batch) {
   const xla::Buffer& x = frame.required("x");
   const xla::Buffer* reserve = frame.find("reserve");
-  auto plan = shared_plans().get(
-      with_batch({.cell = cell_named(frame.attribute("cell")),
-                  .type = type_of(x),
-                  .input = x.sizes[x.rank - 1],
-                  .hidden = frame.required("weight_hh").sizes[1],
-                  .direction = frame.attribute("direction") == "reverse" ? Direction::reverse : Direction::forward,
-                  .bias = frame.find("bias_ih") != nullptr,
-                  .resets = frame.find("resets") != nullptr,
-                  .training = reserve != nullptr,
-                  .tf32 = frame.number("tf32") != 0,
-                  .device_kind = frame.on_gpu() ? DeviceKind::gpu : DeviceKind::cpu,
-                  .device_index = frame.device(),
-                  .threads = static_cast<int>(frame.number("threads")),
-                  .backend = frame.attribute("backend")},
-                 batch));
+  auto plan = shared_plans().get(with_batch({.cell = cell_named(frame.attribute("cell")),
+                                             .type = type_of(x),
+                                             .input = x.sizes[x.rank - 1],
+                                             .hidden = frame.required("weight_hh").sizes[1],
+                                             .direction = direction_named(frame.attribute("direction")),
+                                             .bias = frame.find("bias_ih") != nullptr,
+                                             .resets = frame.find("resets") != nullptr,
+                                             .training = reserve != nullptr,
+                                             .tf32 = frame.number("tf32") != 0,
+                                             .device_kind = frame.on_gpu() ? DeviceKind::gpu : DeviceKind::cpu,
+                                             .device_index = frame.device(),
+                                             .threads = static_cast<int>(frame.number("threads")),
+                                             .backend = frame.attribute("backend")},
+                                            batch));
   if (reserve != nullptr) {
     // The plan's figure is rounded up as an arena rounds it, and the kernels touch only the rows.
     Arena rows;
@@ -59,9 +79,10 @@ void run(const Frame& frame, Pass pass) {
   const xla::Buffer& x = frame.required("x");
   const Batch batch = frame.batch(x.sizes[0], product(x.sizes + 1, x.sizes + x.rank - 1));
   const auto plan = plan_of(frame, batch);
-  const Weights weights{frame.data("weight_ih"), frame.data("weight_hh"), frame.data("bias_ih"), frame.data("bias_hh")};
+  const auto weights = weights_of<Weights>(frame, "");
+  const auto directions = static_cast<std::size_t>(plan->problem().directions());
   const Inputs inputs{.batch = &batch,
-                      .weights = {&weights, 1},
+                      .weights = {weights.data(), directions},
                       .x = frame.data("x"),
                       .h0 = frame.data("h"),
                       .c0 = frame.data("c"),
@@ -77,8 +98,7 @@ void run(const Frame& frame, Pass pass) {
                    .reserve = frame.data("reserve")});
     return;
   }
-  const WeightGradients gradients{frame.data("dweight_ih"), frame.data("dweight_hh"), frame.data("dbias_ih"),
-                                  frame.data("dbias_hh")};
+  const auto gradients = weights_of<WeightGradients>(frame, "d");
   plan->backward(place, inputs,
                  {.y = frame.data("y"),
                   .reserve = frame.data("reserve"),
@@ -89,7 +109,7 @@ void run(const Frame& frame, Pass pass) {
                   .dx = frame.data("dx"),
                   .dh0 = frame.data("dh"),
                   .dc0 = frame.data("dc"),
-                  .weights = {&gradients, 1}});
+                  .weights = {gradients.data(), directions}});
 }
 
 template <void (*kRun)(const Frame&)>

@@ -93,6 +93,35 @@ def test_bidirectional_runs_on_the_engine(api, cell):
 
 @both
 @pytest.mark.parametrize(
+    ("names", "keywords", "joined"),
+    [
+        (["OptimizedLSTMCell"] * 2, {}, True),
+        (["GRUCell"] * 2, {"initial_carry": tuple(drawn([np.zeros((BATCH, HIDDEN), np.float32)] * 2))}, True),
+        (["GRUCell"] * 2, {"seq_lengths": LENGTHS}, False),
+        (["GRUCell", "SimpleCell"], {}, False),
+    ],
+    ids=["zeros", "carries", "lengths", "unlike"],
+)
+def test_two_directions_that_are_alike_run_in_one_call(api, cell, names, keywords, joined, monkeypatch):
+    monkeypatch.setattr("recurra._flax._scan.joins_directions", lambda: True)  # as on a GPU
+    model = (nn if api is nn else nnx.nn.recurrent).Bidirectional(
+        *(api.RNN(cell(name)) for name in names), return_carry=True
+    )
+    assert {"bidirectional=True" in title for title in on_engine(unchanged(*as_function(model, **keywords)))} == {
+        joined
+    }
+
+
+def test_a_second_direction_keeps_its_random_carry(monkeypatch):
+    monkeypatch.setattr("recurra._flax._scan.joins_directions", lambda: True)
+    model = nn.Bidirectional(
+        nn.RNN(nn.GRUCell(HIDDEN)), nn.RNN(nn.GRUCell(HIDDEN, carry_init=nn.initializers.normal(1)))
+    )
+    assert on_engine(unchanged(*as_function(model), gradients=False)) == ["GRU(3, 10)"]
+
+
+@both
+@pytest.mark.parametrize(
     ("x", "keywords"),
     [
         (X.swapaxes(0, 1), {"time_major": True, "reverse": True, "seq_lengths": LENGTHS}),

@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 import recurra
 from recurra._cells import GATES
 from recurra.jax import rnn
+from recurra.jax._rnn import run_both
 
 STEPS, BATCH, INPUTS, HIDDEN = 6, 4, 3, 19
 LENGTHS = np.array([6, 2, 0, 5])
@@ -176,6 +177,27 @@ def test_vmap_gives_ensembles_and_the_gradients_of_each_sample():
     assert on_engine(found) == [("train", BATCH)]
     found = agree(lambda layer: jax.vmap(with_gradients(layer), (None, 1)), weights, x)
     assert on_engine(found) == [("train", BATCH)]
+
+
+@pytest.mark.parametrize("way", ["gradients", "vmap", "jacrev", "jvp"])
+def test_both_directions_in_one_call_are_each_alone(way):
+    weights, x, state = arguments()
+    given = [(weights, state), jax.tree.map(lambda each: -each[::-1], (weights, state))], x
+
+    def ours(sides, x):
+        found = run_both("lstm", *({"x": x, "h": h, "c": c, **weights, **ENDS} for weights, (h, c) in sides))
+        return [(each["y"], (each["hn"], each["cn"])) for each in found]
+
+    def theirs(sides, x):
+        return [reference("lstm", side[0], x, side[1], reverse=index == 1, **ENDS) for index, side in enumerate(sides)]
+
+    transform = {
+        "gradients": with_gradients,
+        "vmap": lambda layer: with_gradients(lambda sides, x: jax.vmap(layer, (None, 0))(sides, jnp.stack([x, -x]))),
+        "jacrev": lambda layer: jax.jacrev(lambda *given: layer(*given)[1][1][1][0], 1),
+        "jvp": lambda layer: lambda *given: jax.jvp(layer, given, given),
+    }[way]
+    assert_close(*(jax.tree.leaves(jax.jit(transform(layer))(*given)) for layer in (ours, theirs)))
 
 
 def test_jacrev_runs_on_the_engine():

@@ -127,6 +127,27 @@ def test_bidirectional_runs_on_the_engine(name, mask):
 
 
 @pytest.mark.parametrize(
+    ("name", "options", "keywords", "second", "joined"),
+    [
+        ("lstm", {"return_sequences": True}, {"mask": MASK, "state": states(4)}, None, True),
+        ("gru", {"use_bias": False}, {"mask": MASK}, None, True),
+        ("relu", {"return_sequences": True, "dropout": 0.5}, {}, None, True),
+        ("gru", {"dropout": 0.5, "seed": 1}, {"training": True}, None, False),
+        ("gru", {"go_backwards": True}, {}, "gru", False),
+        ("tanh", {}, {}, "relu", False),
+    ],
+    ids=lambda each: str([*each]) if isinstance(each, dict) else None,
+)
+def test_two_directions_that_are_alike_run_in_one_call(name, options, keywords, second, joined, monkeypatch):
+    recurra.install()
+    monkeypatch.setattr("recurra._keras._hook._BACKEND.joins_directions", lambda: True)  # as on a GPU
+    recurra.uninstall()
+    second = second and LAYERS[second][0](go_backwards="go_backwards" not in options, return_state=True)
+    layer = layers.Bidirectional(LAYERS[name][0](return_state=True, **options), backward_layer=second)
+    assert {"bidirectional=True" in row[0] for row in ran(unchanged(layer, **keywords))} == {joined}
+
+
+@pytest.mark.parametrize(
     ("name", "options"),
     [
         ("lstm", {"recurrent_dropout": 0.3, "dropout": 0.2}),

@@ -1,5 +1,6 @@
 """What linen and nnx share: a stock cell's scan over time, as one call of the engine."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from recurra._cells import GATES
+from recurra._pairs import Pair, offering, take_turn
 from recurra._report import note_left
 from recurra._short_calls import length_obstacle
 from recurra.jax._call import Array, Arrays
 from recurra.jax._obstacles import default_platform, layer_obstacle
-from recurra.jax._rnn import run
+from recurra.jax._rnn import joins_directions, run, run_both
 
 
 class Obstacle(Exception):
@@ -94,16 +96,62 @@ def _operands(cell: Any, sides: Sides, carry: Any, inputs: Array, time_axis: int
     return kind, {name: each.astype(h.dtype) for name, each in ({"x": x} | states | weights).items()}
 
 
+def _run_paired(
+    pair: Pair, kind: str, operands: Arrays, operands_of: Callable[[Any, Any], tuple[str, Arrays]]
+) -> Arrays | None:
+    """None if the two do not go together. Flax gives the second its input backwards."""
+
+    def outline(kind: str, operands: Arrays) -> Any:
+        return kind, {name: jax.typeof(each) for name, each in operands.items()}
+
+    if pair.turns == 2:
+        return pair.results | {"y": pair.results["y"][::-1]} if pair.given == outline(kind, operands) else None
+    try:
+        second = operands_of(pair.second.cell, pair.state)
+    except Obstacle:
+        return None
+    if outline(*second) != outline(kind, operands):
+        return None
+    results, pair.results = run_both(kind, operands, second[1])
+    pair.given = outline(*second)
+    return results
+
+
+def paired(stock: Callable[..., Any], rnn: Any) -> Callable[..., Any]:
+    """A Bidirectional's `__call__`. With seq_lengths, its directions meet the padding in different orders."""
+
+    @functools.wraps(stock)
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        first, second, carries = self.forward_rnn, self.backward_rnn, keywords.get("initial_carry")
+        pair = None
+        if {type(first), type(second)} == {rnn} and keywords.get("seq_lengths") is None and joins_directions():
+            if carries is not None and len(carries) == 2 and carries[1] is not None:
+                pair = Pair(second, carries[1])
+            elif getattr(second.cell, "carry_init", None) in (None, jax.nn.initializers.zeros):
+                pair = Pair(second, None)
+        with offering(pair):
+            return stock(self, *arguments, **keywords)
+
+    return call
+
+
 def replacement(stock: Callable[..., Any], read: Callable[[Any], Sides], time_axis: int, carries: bool) -> Any:
     """A function like `stock`, which scans a cell. With `carries` it returns each step's carry beside its output."""
 
     def scan(cell: Any, carry: Any, inputs: Array) -> Any:
+        pair = take_turn()
         try:
             kind, operands = _operands(cell, read(cell), carry, inputs, time_axis)
         except Obstacle as obstacle:
             note_left("Flax", f"RNN({type(cell).__name__})", str(obstacle))
         else:
-            results = run(kind, operands, cells=carries and kind == "lstm")
+
+            def operands_of(cell: Any, state: Any) -> tuple[str, Arrays]:
+                state = jax.tree.map(jnp.zeros_like, carry) if state is None else state
+                return _operands(cell, read(cell), state, inputs, time_axis)
+
+            results = pair and _run_paired(pair, kind, operands, operands_of)
+            results = results or run(kind, operands, cells=carries and kind == "lstm")
             y, outputs = results["y"], jnp.moveaxis(results["y"], 0, time_axis)
             last = (results["cn"], results["hn"]) if kind == "lstm" else results["hn"]
             if not carries:

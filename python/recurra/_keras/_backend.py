@@ -9,6 +9,7 @@ from recurra._stock import Variant
 
 Tensor = Any
 Weights = dict[str, Tensor]  # in PyTorch's layout and order
+Direction = tuple[Weights, Sequence[Tensor]]  # with its initial states
 
 
 class Backend:
@@ -38,12 +39,16 @@ class Backend:
     def forget_compiled(self) -> None:
         """Or a function that has been compiled would stay as it was."""
 
-    def run(
-        self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor, as_cudnn: bool
-    ) -> list[Tensor]:
-        """Return y and the final states. x and y have time first, and `lengths` may be None.
+    def joins_directions(self) -> bool:
+        """Whether one call for both is sooner than one for each."""
+        return False
 
-        `as_cudnn` says that Keras would have called cuDNN, which may have a precision of its own.
+    def run(
+        self, kind: str, directions: Sequence[Direction], x: Tensor, lengths: Tensor, as_cudnn: bool
+    ) -> list[list[Tensor]]:
+        """Return y and the final states of one direction, or of both. x and y have time first.
+
+        `lengths` may be None. `as_cudnn` says that Keras would have called cuDNN, at a precision of its own.
         """
         raise NotImplementedError(self.device_obstacle())
 

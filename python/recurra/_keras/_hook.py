@@ -9,6 +9,7 @@ from keras import layers, tree
 
 from recurra._keras import _loop
 from recurra._keras._backend import Backend
+from recurra._pairs import Pair, offering, take_turn
 from recurra._report import note_left
 
 
@@ -34,9 +35,9 @@ def _inner_loop(owner: type, stock: Callable[..., Any]) -> Callable[..., Any]:
         # An LSTM or a GRU that was left to Keras comes here again, as an RNN.
         if (owner is not layers.RNN or not isinstance(self, (layers.LSTM, layers.GRU))) and not _BACKEND.is_symbolic():
             step_mask = tree.flatten(mask)[0]  # any others are the states', and each may be None
-            why = _loop.obstacle(_BACKEND, self, sequences, initial_state, step_mask, training)
+            pair, why = take_turn(), _loop.obstacle(_BACKEND, self, sequences, initial_state, step_mask, training)
             if why is None:
-                return _loop.run(_BACKEND, self, sequences, initial_state, step_mask, training)
+                return _loop.run(_BACKEND, self, sequences, initial_state, step_mask, training, pair)
             note_left("Keras", f"{type(self).__name__} {self.name!r}", why)
         return stock(self, sequences, initial_state, mask, training)
 
@@ -58,6 +59,21 @@ def _can_fuse(stock: Callable[..., bool]) -> Callable[..., bool]:
     return can_fuse
 
 
+def _is_plain(layer: Any) -> bool:
+    """Whether it takes the arguments of its Bidirectional, as they are, straight to its inner loop."""
+    is_stock = type(layer) in (layers.RNN, layers.LSTM, layers.GRU, layers.SimpleRNN) and "call" not in vars(layer)
+    return is_stock and layer.built and not (layer.stateful or layer._remat_mode or _BACKEND.has_hooks(layer))
+
+
+@functools.wraps(_STOCK_CALL := layers.Bidirectional.call)
+def _call(self: Any, sequences: Any, initial_state: Any = None, mask: Any = None, training: Any = None) -> Any:
+    first, second, pair = self.forward_layer, self.backward_layer, None
+    if _is_plain(first) and _is_plain(second) and second.go_backwards and _BACKEND.joins_directions():
+        pair = Pair(second, None if initial_state is None else initial_state[len(initial_state) // 2 :])
+    with offering(pair):
+        return _STOCK_CALL(self, sequences, initial_state, mask, training)
+
+
 _LOOPS = {(owner, "inner_loop"): owner.inner_loop for owner in (layers.RNN, layers.LSTM, layers.GRU)}
 _FUSIONS = {
     (layers.Bidirectional, name): stock
@@ -67,6 +83,7 @@ _FUSIONS = {
 _OURS = {
     **{place: _inner_loop(place[0], stock) for place, stock in _LOOPS.items()},
     **{place: _can_fuse(stock) for place, stock in _FUSIONS.items()},
+    (layers.Bidirectional, "call"): _call,
 }
 
 
@@ -82,4 +99,4 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    _set(_LOOPS | _FUSIONS)
+    _set(_LOOPS | _FUSIONS | {(layers.Bidirectional, "call"): _STOCK_CALL})

@@ -6,6 +6,7 @@ from typing import Any
 from keras import activations, layers, ops, tree
 
 from recurra._keras._backend import Backend, Tensor, Weights
+from recurra._pairs import Pair
 from recurra._short_calls import length_obstacle
 from recurra._stock import Variant
 
@@ -103,23 +104,40 @@ def _masks(cell: Any, drawn: Any) -> list[Tensor]:
     return [_typed(cell, each) for each in (_in_order(cell, drawn) if isinstance(drawn, list) else [drawn])]
 
 
+def _stock_kind(cell: Any, training: Any) -> str | None:
+    """PyTorch's cell, if it computes as one does."""
+    chosen = _activations(cell)
+    kind = "relu" if chosen == [activations.relu] else _KINDS[type(cell)]
+    usual = [activations.get(kind)] if len(chosen) == 1 else [activations.sigmoid, activations.tanh]
+    is_stock = chosen[:2] == usual and getattr(cell, "reset_after", True) and not (training and cell.recurrent_dropout)
+    return kind if is_stock else None
+
+
+def _stock_weights(cell: Any) -> Weights:
+    weights = _weights(cell)
+    return weights | {"bias_hh": ops.zeros_like(weights["bias_ih"])} if len(weights) == 3 else weights
+
+
+def _is_fused(layer: Any) -> bool:
+    """Whether Keras would call cuDNN, on a GPU and with no mask."""
+    cell = layer.cell
+    return bool(getattr(layer, "use_cudnn", False) and cell.use_bias and not (layer.unroll or cell.recurrent_dropout))
+
+
 def _prepared(
     backend: Backend, layer: Any, x: Tensor, states: Sequence[Tensor], training: Any
 ) -> tuple[Tensor, Launch]:
     """A cell that is not PyTorch's runs as a cell program, and its x is then the input terms."""
     cell = layer.cell
-    kind, weights, chosen = _KINDS[type(cell)], _weights(cell), _activations(cell)
     masks = _masks(cell, cell.get_dropout_mask(x[:, 0])) if training and cell.dropout else []
     inputs = [x * mask[:, None] for mask in masks] or [x]
-    kind = "relu" if chosen == [activations.relu] else kind
-    usual = [activations.get(kind)] if len(chosen) == 1 else [activations.sigmoid, activations.tanh]
-    reset_before, masked = not getattr(cell, "reset_after", True), bool(training and cell.recurrent_dropout)
-    if chosen[:2] == usual and len(inputs) == 1 and not (reset_before or masked):
-        if "bias_ih" in weights:
-            weights.setdefault("bias_hh", ops.zeros_like(weights["bias_ih"]))
-        fused = getattr(layer, "use_cudnn", False) and cell.use_bias and not (layer.unroll or cell.recurrent_dropout)
-        return inputs[0], lambda x, lengths: backend.run(kind, weights, x, states, lengths, fused and lengths is None)
+    if (stock := _stock_kind(cell, training)) and len(inputs) == 1:
+        own, fused = [(_stock_weights(cell), states)], _is_fused(layer)
+        return inputs[0], lambda x, lengths: backend.run(stock, own, x, lengths, fused and lengths is None)[0]
 
+    weights, chosen = _weights(cell), _activations(cell)
+    kind = "relu" if chosen == [activations.relu] else _KINDS[type(cell)]
+    reset_before, masked = not getattr(cell, "reset_after", True), bool(training and cell.recurrent_dropout)
     kernels = ops.split(weights.pop("weight_ih").T, len(inputs), -1)
     terms = ops.concatenate([ops.matmul(*pair) for pair in zip(inputs, kernels, strict=True)], -1)
     if "bias_ih" in weights:
@@ -131,10 +149,52 @@ def _prepared(
     return _typed(cell, terms), lambda x, lengths: backend.run_variant(variant, weights, x, states, lengths)
 
 
-def run(backend: Backend, layer: Any, sequences: Tensor, states: Any, mask: Any, training: Any) -> tuple[Any, ...]:
+def _paired(
+    backend: Backend, pair: Pair, layer: Any, sequences: Tensor, states: Sequence[Tensor], mask: Any, training: Any
+) -> Launch | None:
+    """For a direction of a Bidirectional, if the two go together. The second's x and y run backwards in time."""
+
+    def recall(x: Tensor, lengths: Tensor) -> list[Tensor]:
+        y, *last = pair.results
+        if lengths is None:
+            return [ops.flip(y, 0), *last]
+        steps = ops.maximum(lengths[None] - 1 - ops.arange(y.shape[0])[:, None], 0)
+        return [y[steps, ops.arange(y.shape[1])[None]], *last]
+
+    def outline(layer: Any) -> Any:
+        cell = layer.cell
+        is_alone = training and cell.dropout  # it has an x of its own
+        return None if is_alone else _stock_kind(cell, training), cell.use_bias, cell.compute_dtype, _is_fused(layer)
+
+    if pair.turns == 2:
+        return recall if pair.given is sequences else None
+    others = [ops.zeros_like(each) for each in states] if pair.state is None else pair.state
+    if obstacle(backend, pair.second, sequences, others, mask, training) or pair.second.cell.units != layer.cell.units:
+        return None
+    kind, *_, fused = outline(layer)
+    if kind is None or outline(layer) != outline(pair.second):
+        return None
+    both = [
+        (_stock_weights(layer.cell), states),
+        (_stock_weights(pair.second.cell), [_typed(layer.cell, each) for each in others]),
+    ]
+
+    def launch(x: Tensor, lengths: Tensor) -> list[Tensor]:
+        results, pair.results = backend.run(kind, both, x, lengths, fused and lengths is None)
+        pair.given = sequences
+        return results
+
+    return launch
+
+
+def run(
+    backend: Backend, layer: Any, sequences: Tensor, states: Any, mask: Any, training: Any, pair: Pair | None
+) -> tuple[Any, ...]:
     """Return the last output, the outputs in the order of their computing, and the states."""
-    states = tree.flatten(states)
-    x, launch = _prepared(backend, layer, _typed(layer.cell, sequences), states, training)
+    states, x = tree.flatten(states), _typed(layer.cell, sequences)
+    launch = _paired(backend, pair, layer, sequences, states, mask, training) if pair else None
+    if launch is None:
+        x, launch = _prepared(backend, layer, x, states, training)
     if layer.go_backwards:
         x = ops.flip(x, 1)
     if mask is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from keras import ops
 
-from recurra._keras._backend import Backend, Tensor, Weights
+from recurra._keras._backend import Backend, Direction, Tensor, Weights
 from recurra._stock import Variant, formula_of
 from recurra.nn import _route
 from recurra.nn._engine import DATA_TYPES
@@ -44,15 +44,21 @@ class Torch(Backend):
     def has_hooks(self, cell: Any) -> bool:
         return bool(cell._forward_pre_hooks or cell._forward_hooks or cell._backward_pre_hooks or cell._backward_hooks)
 
+    def joins_directions(self) -> bool:
+        return self.is_on_gpu()
+
     def run(
-        self, kind: str, weights: Weights, x: Tensor, states: Sequence[Tensor], lengths: Tensor, as_cudnn: bool
-    ) -> list[Tensor]:
-        stack = kind, x.shape[-1], states[0].shape[-1], 0, 1, "forward", "bias_ih" in weights, 0.0, None
+        self, kind: str, directions: Sequence[Direction], x: Tensor, lengths: Tensor, as_cudnn: bool
+    ) -> list[list[Tensor]]:
+        weights, states = zip(*directions, strict=True)
+        direction = "both" if len(directions) == 2 else "forward"
+        stack = kind, x.shape[-1], states[0][0].shape[-1], 0, 1, direction, "bias_ih" in weights[0], 0.0, None
         # Copies, since a stateful layer overwrites its states before the backward pass reads them.
-        stacked = [state[None].clone() for state in states]
-        hx = stacked if kind == "lstm" else stacked[0]
-        y, *last = _route.run(stack, False, x, hx, lengths, None, [*weights.values()], False, for_cell=not as_cudnn)
-        return [y, *(state[0] for state in last[: len(states)])]
+        stacked = [torch.stack(each) for each in zip(*states, strict=True)]
+        hx, flat = stacked if kind == "lstm" else stacked[0], [each for own in weights for each in own.values()]
+        y, *last = _route.run(stack, False, x, hx, lengths, None, flat, False, for_cell=not as_cudnn)
+        ys = y.chunk(2, -1) if len(directions) == 2 else [y]
+        return [[y, *(state[index] for state in last[: len(stacked)])] for index, y in enumerate(ys)]
 
     def run_variant(
         self, variant: Variant, weights: Weights, terms: Tensor, states: Sequence[Tensor], lengths: Tensor

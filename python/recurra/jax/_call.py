@@ -7,6 +7,8 @@ A name with a "d" in front is that array's tangent or gradient. There may be any
 one and reshapes nothing. Each row of the reserve stands alone, so it can be mapped and sharded as x is.
 
 A variant has no input weights: its x is the input terms, and it may have masks [*batch, G * H].
+
+A call of `both` directions shares x, lengths and resets. Its weights are stacked, and all else lies side by side.
 """
 
 from collections.abc import Sequence
@@ -32,6 +34,11 @@ class Call(NamedTuple):
     platform: str = "cpu"  # or "gpu": the one whose reserve it has
     tf32: bool = False
     variant: Variant | None = None
+    both: bool = False
+
+    @property
+    def direction(self) -> str:
+        return "both" if self.both else "reverse" if self.reverse else "forward"
 
     def named(self, operands: Sequence[Array]) -> Arrays:
         return dict(zip(self.operands, operands, strict=True))

@@ -14,7 +14,7 @@ from recurra import _core
 from recurra._cells import title_of
 from recurra._report import Kind, Run, note_left, note_run
 from recurra._stock import COUNTS
-from recurra.jax import _variants
+from recurra.jax import _directions, _variants
 from recurra.jax._call import Array, Arrays, Call, batch_axis, by_axis
 
 DATA_TYPES = {jax.numpy.dtype(kind.name): kind for kind in _core.DataType}
@@ -50,7 +50,7 @@ def _sizes(operands: Arrays) -> tuple[int, int]:
 
 
 def _reserve_row(call: Call, operands: Arrays) -> tuple[Any, int]:
-    """Its type and its width. The handler checks that against the plan's."""
+    """Its type, and its width for one direction. The handler checks that against the plan's."""
     dtype, (inputs, hidden) = operands["x"].dtype, _sizes(operands)
     if call.variant is not None:
         return _variants.real_of(dtype), sum(_variants.saved_widths(call.variant))
@@ -69,7 +69,7 @@ def result_types(*avals: Array, call: Call) -> list[Array]:
         if call.pass_ == "backward":
             return operands[name[1:]].update(weak_type=False)
         dtype, width = reserve_row if name == "reserve" else (x.dtype, hidden)
-        shape = (*x.shape[0 if batch_axis(name) else 1 : -1], width)
+        shape = (*x.shape[0 if batch_axis(name) else 1 : -1], width * (1 + call.both))
         sharding = NamedSharding(x.sharding.mesh, PartitionSpec(*by_axis(name, len(shape), batch)))
         return x.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
 
@@ -84,6 +84,12 @@ def _threads(x: Array) -> int:
 
 def run(call: Call, *arrays: Array) -> list[Array]:
     """On one device, of the call's platform."""
+    if call.both and call.platform == "cpu":  # whose reserve has one direction after the other
+
+        def run_one(call: Call, operands: Arrays) -> Arrays:
+            return dict(zip(call.results, run(call, *operands.values()), strict=True))
+
+        return list(_directions.in_turn(run_one, call, call.named(arrays)).values())
     types, operands, on_gpu = (
         result_types(*map(jax.typeof, arrays), call=call),
         call.named(arrays),
@@ -95,17 +101,35 @@ def run(call: Call, *arrays: Array) -> list[Array]:
         lengths = jax.numpy.maximum(operands["lengths"], 0)
         operands["lengths"] = jax.numpy.stack([lengths, jax.numpy.zeros_like(lengths)], -1)
     if call.variant is not None:
-        results = _variants.run(call, operands, attributes | {"type": operands["x"].dtype.name})
-        return [results[name].astype(aval.dtype) for name, aval in zip(call.results, types, strict=True)]
-    buffers, direction = " ".join(call.operands + call.results), "reverse" if call.reverse else "forward"
-    handler = jax.ffi.ffi_call(f"recurra_{call.pass_}", types)
-    return list(handler(*operands.values(), buffers=buffers, cell=call.kind, direction=direction, **attributes))
+        found = _variants.run(call, operands, attributes | {"type": operands["x"].dtype.name})
+        return [found[name].astype(aval.dtype) for name, aval in zip(call.results, types, strict=True)]
+    handled = [
+        jax.eval_shape(functools.partial(_by_direction, call, name), aval) if call.both else aval
+        for name, aval in zip(call.results, types, strict=True)
+    ]
+    results = jax.ffi.ffi_call(f"recurra_{call.pass_}", handled)(
+        *(_by_direction(call, name, each) for name, each in operands.items()),
+        buffers=" ".join(call.operands + call.results),
+        cell=call.kind,
+        direction=call.direction,
+        **attributes,
+    )
+    return [
+        jax.numpy.concatenate([*each], -1) if each.ndim > aval.ndim else each
+        for each, aval in zip(results, types, strict=True)
+    ]
+
+
+def _by_direction(call: Call, name: str, array: Array) -> Array:
+    """The engine has one direction's states after the other's."""
+    is_state = name.removeprefix("d") in ("h", "c", "hn", "cn")
+    return jax.numpy.stack(jax.numpy.split(array, 2, -1)) if call.both and is_state else array
 
 
 def _title(call: Call, operands: Arrays) -> str:
     if call.variant is not None:
         return call.variant.title()
-    return title_of(call.kind, *_sizes(operands), direction="reverse" if call.reverse else "forward")
+    return title_of(call.kind, *_sizes(operands), direction=call.direction)
 
 
 def _kernels(call: Call, operands: Arrays) -> tuple[str, ...]:
@@ -116,7 +140,7 @@ def _kernels(call: Call, operands: Arrays) -> tuple[str, ...]:
     if call.platform == "cpu":
         return (_on_cpu(call, x.dtype, *_sizes(operands)).explain()[0][2],)
     problem = _problem(call, x.dtype, *_sizes(operands), x.shape[0], math.prod(x.shape[1:-1]))
-    problem.direction = _core.Direction.reverse if call.reverse else _core.Direction.forward
+    problem.direction = _core.Direction[call.direction]
     problem.batch_kind = _core.BatchKind.padded if "lengths" in operands else _core.BatchKind.dense
     problem.bias, problem.resets = "bias_ih" in operands, "resets" in operands
     problem.training, problem.tf32 = "reserve" in call.results, call.tf32

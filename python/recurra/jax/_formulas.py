@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from recurra import _stock
+from recurra.jax import _directions
 from recurra.jax._call import INPUTS, Array, Arrays, Call
 
 _FUNCTIONS = _stock.functions_of(jnp, jax.nn.sigmoid, jax.lax.erf)
@@ -13,6 +14,8 @@ _FUNCTIONS = _stock.functions_of(jnp, jax.nn.sigmoid, jax.lax.erf)
 
 def forward(call: Call, operands: Arrays) -> Arrays:
     """Return y, hn, cn and cells."""
+    if call.both:
+        return _directions.in_turn(forward, call, {name: operands[name] for name in INPUTS if name in operands})
     dtype, lengths, resets = operands["x"].dtype, operands.get("lengths"), operands.get("resets")
     wide = jnp.float64 if dtype == jnp.float64 else jnp.float32
     real = {name: operands[name].astype(wide) for name in INPUTS if name in operands.keys() - {"lengths", "resets"}}

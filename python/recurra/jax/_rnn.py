@@ -1,7 +1,7 @@
 """From the arguments of `rnn` to a checked call. The engine takes addresses, so every shape is checked here."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from recurra import _core
 from recurra._backend import forced
 from recurra._cells import GATES
 from recurra._stock import Variant
-from recurra.jax import _engine, _formulas, _primitive
+from recurra.jax import _directions, _engine, _formulas, _primitive
 from recurra.jax._call import WEIGHTS, Array, Arrays, Call
 from recurra.jax._obstacles import default_platform, platform_obstacle
 
@@ -61,8 +61,24 @@ def rnn(
     return results["y"], (results["hn"], results["cn"]) if kind == "lstm" else results["hn"]
 
 
+def joins_directions() -> bool:
+    """Whether one call for both is sooner than one for each. A GPU then runs them side by side."""
+    return default_platform() == "gpu"
+
+
+def run_both(kind: str, forward: Arrays, reverse: Arrays) -> Sequence[Arrays]:
+    """Their arrays have the same names and shapes, and the same x."""
+    return _directions.halves(run(kind, _directions.joined(forward, reverse), both=True))
+
+
 def run(
-    kind: str, operands: Arrays, *, reverse: bool = False, cells: bool = False, variant: Variant | None = None
+    kind: str,
+    operands: Arrays,
+    *,
+    reverse: bool = False,
+    cells: bool = False,
+    variant: Variant | None = None,
+    both: bool = False,
 ) -> Arrays:
     """For operands that are known to be good. There may be any number of batch axes, and either bias alone."""
     for name, other in (("bias_ih", "bias_hh"), ("bias_hh", "bias_ih")):
@@ -71,7 +87,7 @@ def run(
     results = ("y", "hn", *["cn"] * (kind == "lstm"), *["cells"] * cells)
     platform = default_platform()
     tf32 = operands["x"].dtype == jnp.float32 and jax.config.jax_default_matmul_precision in _ROUNDING
-    call = Call(kind, reverse, forced.get(), "forward", (), results, platform, tf32, variant)
+    call = Call(kind, reverse, forced.get(), "forward", (), results, platform, tf32, variant, both)
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.manual_axes:
         operands = _varying_alike(operands)

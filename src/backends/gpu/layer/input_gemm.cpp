@@ -32,7 +32,7 @@ void InputGemm::for_each_chunk(const void* weights, void* workspace, void* strea
 }
 
 void InputGemm::make_terms(const void* x, const void* weights, void* terms, void* workspace, void* stream) const {
-  if (!gemm_) return runtime_.zero(terms, rows_ * gate_pitch_, stream);
+  if (!gemm_) return runtime_.zero(terms, (rows_ - 1) * gate_pitch_ + gate_width_ * element_, stream);
   if (!aligned_.copies()) return gemm_->run(x, weights, terms, false, workspace, stream);
   void* chunk = advance(workspace, padded_chunk_);
   for_each_chunk(weights, workspace, stream, [&](Index first, Index /*fresh*/) {

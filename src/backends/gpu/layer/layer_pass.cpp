@@ -42,7 +42,7 @@ LayerPass::LayerPass(Runtime& runtime, const Problem& problem, Index layer, cons
       gate_width_(cell_.gates * problem.hidden) {
   if (problem.training) {
     const Index blocks = cell_.saved + (problem.projection > 0 ? 1 : 0);
-    saved_ = Region(reserve_, problem.directions(), problem.rows, blocks * problem.hidden, problem.type);
+    saved_ = Region::side_by_side(reserve_, problem.directions(), problem.rows, blocks * problem.hidden, problem.type);
     // In the order that the stack gives layers that run one at a time, so that a reserve serves any plan of its
     // problem.
     inner_outputs_ = Region(reserve_, 0, problem.rows, problem.state_width(), problem.type, false);

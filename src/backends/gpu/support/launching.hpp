@@ -34,6 +34,15 @@ class Region {
     for (int plane = 0; plane < planes; ++plane) add_plane(arena);
   }
 
+  // The planes take turns within each row, so that a row stands alone.
+  static Region side_by_side(Arena& arena, int planes, Index rows, Index columns, DataType type) {
+    const Index width = round_up(columns, 16 / size_of(type));
+    Region region(arena, 1, rows, planes * width, type);
+    for (; region.planes_ < planes; ++region.planes_)
+      region.offsets_.at(region.planes_) = region.offsets_[0] + region.planes_ * width * region.element_;
+    return region;
+  }
+
   void add_plane(Arena& arena) { offsets_.at(planes_++) = arena.take(rows_ * stride_ * element_); }
 
   [[nodiscard]] Index stride() const { return stride_; }
