@@ -41,7 +41,7 @@ RECURRA_CONSTANT(step, 280)
 RECURRA_CONSTANT(slot, 1.65)
 
 // wide/family.cpp
-RECURRA_CONSTANT(wide_step, 4130)
+RECURRA_CONSTANT(wide_step, 5800)
 RECURRA_CONSTANT(wide_tensor, 1.46)
 RECURRA_CONSTANT(wide_fetched_byte, 0.0276)
 RECURRA_CONSTANT(wide_missed, 1.54)

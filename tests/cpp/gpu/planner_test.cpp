@@ -232,11 +232,18 @@ TEST_P(SuiteKernels, CompileWithoutSpilling) {
   if (!compiler) GTEST_SKIP() << missing;
 
   const Hardware device = nvidia(GetParam());
-  const auto kernels = suite_kernels(device);
+  auto kernels = suite_kernels(device);
+  for (const auto& [name, problem] : rows_of("edges.csv")) {
+    const Planner planner(problem, device);
+    for (const Candidate* candidate : candidates_of(planner.stages())) {
+      if (candidate->family == "wide") kernels.insert(candidate->sources().front());
+    }
+  }
   ASSERT_GT(kernels.size(), 20);
   // Turing's producers copy through registers, and cannot take any from the other warps.
-  const int allowed = GetParam() < 80 ? 64 : 0;
+  // The wide family's widest tiles are worth a few words.
   for (const KernelSource& source : kernels) {
+    const int allowed = GetParam() < 80 || source.type.starts_with("wide") ? 64 : 0;
     const std::string log = compiler->compile(source, device.properties.architecture).log;
     std::smatch stack;
     ASSERT_TRUE(std::regex_search(log, stack, std::regex(R"((\d+) bytes stack frame)"))) << log;
