@@ -63,8 +63,8 @@ struct Tiling {
   [[nodiscard]] constexpr int barriers_at() const { return biases_at() + (forward ? 2 * gates * units * 4 : 0); }
   [[nodiscard]] constexpr int shared_bytes() const { return kChunkAlignment + barriers_at() + (2 * stages + 1) * 8; }
 
-  // A team's global memory has a count of the blocks that have published, two sets of the operand, and each block's sums
-  // for its neighbours, as [block][sender][packet][thread].
+  // A team's global memory has a count of the blocks that have published, two sets of the operand, and each block's
+  // sums for its neighbours, as [block][sender][packet][thread].
   [[nodiscard]] constexpr int set_bytes() const { return splits * chunks() * operand_bytes(); }
   [[nodiscard]] constexpr int sums_at() const { return kCounterBytes + 2 * set_bytes(); }
   [[nodiscard]] constexpr int ring_bytes() const {
