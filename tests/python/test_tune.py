@@ -27,7 +27,7 @@ def test_a_fit_finds_the_constants_and_is_judged_on_other_shapes(capsys):
             "held_out": index % 2 == 1,
             "ms": {name: cycles / 1e6 for name, cycles in shape.estimates("inference", "auto", hardware)[:30:3]},
         }
-        for index, shape in enumerate(tune["random_shapes"](80, 0))
+        for index, shape in enumerate(tune["random_shapes"](400, 0))
     ]
     runs = [{"hardware": H100, "kilohertz": 1e6, "points": points}]
     fitted = tune["fit"](tune["Model"](runs, held_out=False), start)
