@@ -26,11 +26,6 @@ struct alignas(16) Numbers {
   }
 };
 
-template <class To, class From>
-RECURRA_INLINE To& place_as(From* place) {
-  return *reinterpret_cast<To*>(place);
-}
-
 template <class V>
 RECURRA_INLINE Words4 packet_of(const V* numbers) {
   if constexpr (sizeof(V) == 4) {

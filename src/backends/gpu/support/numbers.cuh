@@ -38,6 +38,11 @@ struct Choosing<false, First, Second> {
 template <bool kFirst, class First, class Second>
 using Either = typename Choosing<kFirst, First, Second>::Type;
 
+template <class To, class From>
+RECURRA_INLINE To& place_as(From* place) {
+  return *reinterpret_cast<To*>(place);
+}
+
 // An element of a plane's matrix.
 template <class T>
 RECURRA_INLINE T* element(const Rows& rows, int plane, int row, int column) {
