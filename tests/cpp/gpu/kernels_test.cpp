@@ -9,6 +9,7 @@
 #include "gpu/emulator/emulator.hpp"
 #include "gpu/every_option.hpp"
 #include "gpu/helpers.hpp"
+#include "gpu/layer_case.hpp"
 #include "stack/plan.hpp"
 #include "support/differential.hpp"
 
@@ -19,34 +20,6 @@ using enum CellKind;
 using enum DataType;
 using test::agrees;
 using test::random_batch;
-
-struct Case {
-  const char* name;
-  const char* backend;
-  CellKind cell;
-  DataType type;
-  Index hidden;
-  Index projection;
-  Index batch;
-  bool tf32 = true;
-  int device = emulator::kHopper;
-};
-
-std::ostream& operator<<(std::ostream& out, const Case& shape) { return out << shape.name; }
-
-Problem problem_of(const Case& shape, std::optional<int> device = {}) {
-  return {.cell = shape.cell,
-          .type = shape.type,
-          .input = 7,
-          .hidden = shape.hidden,
-          .projection = shape.projection,
-          .direction = Direction::both,
-          .training = true,
-          .tf32 = shape.tf32 && !std::string_view(shape.backend).starts_with("stepwise"),
-          .device_kind = DeviceKind::gpu,
-          .device_index = device.value_or(shape.device),
-          .backend = shape.backend};
-}
 
 class Kernels : public testing::TestWithParam<Case> {};
 

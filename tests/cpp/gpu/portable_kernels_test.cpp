@@ -7,6 +7,7 @@
 #include "gpu/emulator/emulator.hpp"
 #include "gpu/every_option.hpp"
 #include "gpu/helpers.hpp"
+#include "gpu/layer_case.hpp"
 #include "stack/plan.hpp"
 #include "support/differential.hpp"
 
@@ -21,33 +22,6 @@ using emulator::kRadeon;
 using test::agrees;
 using test::random_batch;
 
-struct Case {
-  const char* name;
-  int device;
-  const char* backend;
-  CellKind cell;
-  DataType type;
-  Index hidden;
-  Index projection;
-  Index batch;
-};
-
-std::ostream& operator<<(std::ostream& out, const Case& shape) { return out << shape.name; }
-
-// TF32 is off: these kernels keep all of float32.
-Problem problem_of(const Case& shape) {
-  return {.cell = shape.cell,
-          .type = shape.type,
-          .input = 7,
-          .hidden = shape.hidden,
-          .projection = shape.projection,
-          .direction = Direction::both,
-          .training = true,
-          .device_kind = DeviceKind::gpu,
-          .device_index = shape.device,
-          .backend = shape.backend};
-}
-
 class PortableKernels : public testing::TestWithParam<Case> {};
 
 TEST_P(PortableKernels, MeetTheErrorRuleWithEveryOption) {
@@ -58,19 +32,21 @@ TEST_P(PortableKernels, MeetTheErrorRuleWithEveryOption) {
     EXPECT_EQ(contains(choice.reason, "matrix units"), contains(shape.name, "waves")) << choice.reason;
 }
 
+// TF32 is off: these kernels keep all of float32.
 constexpr std::array kCases = {
-    Case{"block", kRadeon, "block:sequences=2", lstm, float32, 37, 0, 3},
-    Case{"block_of_two_rounds", kMi250, "block:sequences=16", gru, float16, 33, 0, 17},
-    Case{"block_in_waves_of_64", kMi300, "block:sequences=3", lstm, float16, 45, 13, 4},
-    Case{"block_in_waves_of_32", kRadeon, "block:sequences=16", tanh, bfloat16, 35, 0, 17},
-    Case{"grid", kRadeon, "grid:units=16,sequences=3", relu, float32, 70, 0, 5},
-    Case{"grid_with_projection", kMi250, "grid:units=8,sequences=2", lstm, float32, 77, 19, 3},
-    Case{"grid_in_waves_of_64", kMi300, "grid:units=48,sequences=16", gru, bfloat16, 100, 0, 17},
-    Case{"grid_in_waves_of_32", kRadeon, "grid:units=24,sequences=4", lstm, float16, 50, 0, 5},
-    Case{"float64_block", kMi250, "block:sequences=2", gru, float64, 21, 0, 3},
-    Case{"float64_grid_in_waves_of_32", emulator::kHopper, "grid:units=8,sequences=12", lstm, float64, 43, 19, 13},
-    Case{"grid_on_pascal", emulator::kPascal, "grid:units=16,sequences=3", gru, float16, 40, 0, 5},
-    Case{"stepwise", kMi300, "stepwise", lstm, float64, 21, 9, 4},
+    Case{"block", "block:sequences=2", lstm, float32, 37, 0, 3, false, kRadeon},
+    Case{"block_of_two_rounds", "block:sequences=16", gru, float16, 33, 0, 17, false, kMi250},
+    Case{"block_in_waves_of_64", "block:sequences=3", lstm, float16, 45, 13, 4, false, kMi300},
+    Case{"block_in_waves_of_32", "block:sequences=16", tanh, bfloat16, 35, 0, 17, false, kRadeon},
+    Case{"grid", "grid:units=16,sequences=3", relu, float32, 70, 0, 5, false, kRadeon},
+    Case{"grid_with_projection", "grid:units=8,sequences=2", lstm, float32, 77, 19, 3, false, kMi250},
+    Case{"grid_in_waves_of_64", "grid:units=48,sequences=16", gru, bfloat16, 100, 0, 17, false, kMi300},
+    Case{"grid_in_waves_of_32", "grid:units=24,sequences=4", lstm, float16, 50, 0, 5, false, kRadeon},
+    Case{"float64_block", "block:sequences=2", gru, float64, 21, 0, 3, false, kMi250},
+    Case{"float64_grid_in_waves_of_32", "grid:units=8,sequences=12", lstm, float64, 43, 19, 13, false,
+         emulator::kHopper},
+    Case{"grid_on_pascal", "grid:units=16,sequences=3", gru, float16, 40, 0, 5, false, emulator::kPascal},
+    Case{"stepwise", "stepwise", lstm, float64, 21, 9, 4, false, kMi300},
 };
 INSTANTIATE_TEST_SUITE_P(Emulated, PortableKernels, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
