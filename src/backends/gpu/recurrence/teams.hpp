@@ -14,6 +14,13 @@ inline int grid_teams_at_once(int team_blocks, const Task& task) {
   return task.device().cooperates ? task.device().multiprocessors / (team_blocks * directions) * directions : 0;
 }
 
+// Of one direction in one launch: a team for each tile, or in a grid as many of those as the device holds.
+inline unsigned launched_blocks(int team_blocks, int sequences, bool grid, const Task& task) {
+  Index teams = divide_up(task.problem.batch, sequences);
+  if (grid) teams = std::min<Index>(teams, grid_teams_at_once(team_blocks, task) / task.problem.directions());
+  return narrow<unsigned>(teams * team_blocks, "the grid's size");
+}
+
 class Teams {
  public:
   // Throws if the device would refuse the launch.

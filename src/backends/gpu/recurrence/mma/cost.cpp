@@ -69,7 +69,6 @@ double grid_exchange_cycles(const ProductTiling& product, int teams, const Task&
 
 double chain_cycles(const Tiling& tiling, const Task& task, int teams) {
   const Constants& k = task.constants();
-  const DeviceProperties& device = task.device();
   const CellCounts cell = counts_of(task.problem.cell);
   if (tiling.direct)
     return (task.is_forward() ? k.direct_forward : k.direct_backward) + k.direct_weight * cell.gates * tiling.hidden +

@@ -111,9 +111,7 @@ int teams_at_once(const Tiling& tiling, const Task& task) {
 }
 
 LaunchShape launch_shape(const Tiling& tiling, const Task& task) {
-  Index teams = divide_up(task.problem.batch, tiling.sequences);
-  if (tiling.grid) teams = std::min<Index>(teams, teams_at_once(tiling, task) / task.problem.directions());
-  return {.blocks = narrow<unsigned>(teams * tiling.blocks(), "the grid's size"),
+  return {.blocks = launched_blocks(tiling.blocks(), tiling.sequences, tiling.grid, task),
           .planes = static_cast<unsigned>(task.problem.directions()),
           .threads = (tiling.warps + kProducerWarps) * kLanes,
           .cluster = tiling.grid ? 1 : tiling.blocks(),

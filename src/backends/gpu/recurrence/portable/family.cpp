@@ -148,9 +148,7 @@ std::vector<KernelSource> TiledCandidate::sources() const {
 
 LaunchShape launch_shape(const Tiling& tiling, const Task& task) {
   const bool grid = tiling.blocks() > 1;
-  Index teams = divide_up(task.problem.batch, tiling.sequences);
-  if (grid) teams = std::min<Index>(teams, teams_at_once(tiling, task) / task.problem.directions());
-  return {.blocks = narrow<unsigned>(teams * tiling.blocks(), "the grid's size"),
+  return {.blocks = launched_blocks(tiling.blocks(), tiling.sequences, grid, task),
           .planes = static_cast<unsigned>(task.problem.directions()),
           .threads = tiling.threads,
           .shared_bytes = products_of(tiling, task).back().shared_end(),

@@ -7,7 +7,8 @@ namespace {
 class Launcher final : public BothPasses<Launcher> {
  public:
   Launcher(Runtime& runtime, const WideCandidate& candidate, const std::vector<KernelSource>& sources)
-      : teams_(runtime, sources.front(), shape_of(candidate), candidate.tiling.blocks(), tiles_of(candidate)),
+      : teams_(runtime, sources.front(), shape_of(candidate), candidate.tiling.blocks(),
+               divide_up(candidate.task.problem.batch, candidate.tiling.sequences())),
         pack_(load_kernel(runtime, sources.back())),
         bias_parts_(teams_.tiles() * candidate.tiling.sequences() / 2) {
     const Tiling& tiling = candidate.tiling;
@@ -36,17 +37,10 @@ class Launcher final : public BothPasses<Launcher> {
   }
 
  private:
-  static Index tiles_of(const WideCandidate& candidate) {
-    return divide_up(candidate.task.problem.batch, candidate.tiling.sequences());
-  }
-
   static LaunchShape shape_of(const WideCandidate& candidate) {
     const Tiling& tiling = candidate.tiling;
-    const int planes = candidate.task.problem.directions();
-    const Index teams =
-        std::min<Index>(tiles_of(candidate), grid_teams_at_once(tiling.blocks(), candidate.task) / planes);
-    return {.blocks = static_cast<unsigned>(teams * tiling.blocks()),
-            .planes = static_cast<unsigned>(planes),
+    return {.blocks = launched_blocks(tiling.blocks(), tiling.sequences(), true, candidate.task),
+            .planes = static_cast<unsigned>(candidate.task.problem.directions()),
             .threads = tiling.threads(),
             .shared_bytes = tiling.shared_bytes(),
             .cooperative = true};
