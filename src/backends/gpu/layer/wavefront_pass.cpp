@@ -72,21 +72,22 @@ BackwardWavefront::BackwardWavefront(Runtime& runtime, const Problem& problem, I
   }
 }
 
-template <class Function>
-void BackwardWavefront::for_each_matrix(const Call& call, int layer, const WeightGradients& out, const void* x,
-                                        const void* saved, Function function) const {
+void BackwardWavefront::add_weight_gradients(const Call& call, int layer, const WeightGradients& out, const void* x,
+                                             const void* saved, bool is_first, bool is_last) const {
   const Index element = size_of(problem_.type);
   const void* previous_h = gradients_.at(call.scratch, layer, slot_width_ + problem_.projection);
-  const auto visit = [&](int index, const WeightGradient& gradient, Index column, const void* right, void* result) {
-    if (result != nullptr)
-      function(gradient, WeightGradient::Operands{gradients_.at(call.scratch, layer, column), right}, result,
-               advance(call.scratch, parts_.at(layer).at(index)));
+  const auto add = [&](int index, const WeightGradient& gradient, Index column, const void* right, void* result) {
+    if (result == nullptr) return;
+    void* parts = advance(call.scratch, parts_.at(layer).at(index));
+    gradient.add({gradients_.at(call.scratch, layer, column), right}, parts, is_first,
+                 advance(call.scratch, workspace_), call.stream);
+    if (is_last) gradient.finish(parts, result, call.stream);
   };
-  visit(0, layer > 0 ? dinner_input_ : dinput_, 0, x, out.input);
-  visit(1, dsummed_, 0, previous_h, out.recurrent);
-  visit(2, dunsummed_, gate_width_, previous_h,
-        advance(out.recurrent, cell_.summed * problem_.hidden * problem_.state_width() * element));
-  visit(3, dprojection_, slot_width_, advance(saved, cell_.saved * problem_.hidden * element), out.projection);
+  add(0, layer > 0 ? dinner_input_ : dinput_, 0, x, out.input);
+  add(1, dsummed_, 0, previous_h, out.recurrent);
+  add(2, dunsummed_, gate_width_, previous_h,
+      advance(out.recurrent, cell_.summed * problem_.hidden * problem_.state_width() * element));
+  add(3, dprojection_, slot_width_, advance(saved, cell_.saved * problem_.hidden * element), out.projection);
 }
 
 // The GEMMs have one shape, so the first window alone may be short. Its GEMMs run on into zeros, and into rows of dx
@@ -130,14 +131,10 @@ void BackwardWavefront::run(const Call& call, const Inputs& inputs, const Gradie
       void* dx = layer > 0 ? window_dy_.at(call.scratch, layer - 1) : advance(gradients.dx, row * x_pitch);
       (layer > 0 ? inner_dx_ : dx_)
           .make_dx(gradients_.at(call.scratch, layer), inputs.weights[layer].input, dx, false, workspace, call.stream);
-      for_each_matrix(
+      add_weight_gradients(
           call, layer, gradients.weights[layer],
           layer > 0 ? advance(recurrence.y.data[layer - 1], row * recurrence.y.pitch) : advance(x, row * x_pitch),
-          advance(recurrence.saved.data[layer], row * recurrence.saved.pitch),
-          [&](const WeightGradient& gradient, WeightGradient::Operands operands, void* result, void* parts) {
-            gradient.add(operands, parts, window == 0, workspace, call.stream);
-            if (window + 1 == windows) gradient.finish(parts, result, call.stream);
-          });
+          advance(recurrence.saved.data[layer], row * recurrence.saved.pitch), window == 0, window + 1 == windows);
     }
   }
   sum_biases(call, gradients);

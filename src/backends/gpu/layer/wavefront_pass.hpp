@@ -32,11 +32,9 @@ class BackwardWavefront : public GradientPass {
   void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
 
  private:
-  // Calls function(gradient, operands, result, parts) for each of a layer's matrices
-  // that is wanted. `x` and `saved` are the layer's rows of a window.
-  template <class Function>
-  void for_each_matrix(const Call& call, int layer, const WeightGradients& out, const void* x, const void* saved,
-                       Function function) const;
+  // Adds a window's share to each of a layer's matrices that is wanted. `x` and `saved` are its rows of that window.
+  void add_weight_gradients(const Call& call, int layer, const WeightGradients& out, const void* x, const void* saved,
+                            bool is_first, bool is_last) const;
 
   Index window_steps_;
   Region window_dy_;  // of all layers but the highest
