@@ -30,19 +30,16 @@ Direction direction_named(std::string_view name) {
 
 // For each direction. With two, each buffer has the first's and then the second's.
 template <class Group>
-std::array<Group, 2> weights_of(const Frame& frame, std::string_view prefix) {
-  const auto of = [&](int direction) {
-    const auto half = [&](const char* name) -> void* {
-      const xla::Buffer* buffer = frame.find(text(prefix, name));
-      if (buffer == nullptr) {
-        return nullptr;
-      }
+std::array<Group, 2> weights_of(const Frame& frame, const std::array<std::string_view, 4>& names) {
+  std::array<void*, 4> first{}, second{};
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (const xla::Buffer* buffer = frame.find(names.at(i))) {
       const Index bytes = product(buffer->sizes, buffer->sizes + buffer->rank) * size_of(type_of(*buffer));
-      return advance(buffer->data, direction * bytes / 2);
-    };
-    return Group{half("weight_ih"), half("weight_hh"), half("bias_ih"), half("bias_hh")};
-  };
-  return {of(0), of(1)};
+      first.at(i) = buffer->data;
+      second.at(i) = advance(buffer->data, bytes / 2);
+    }
+  }
+  return {Group{first[0], first[1], first[2], first[3]}, Group{second[0], second[1], second[2], second[3]}};
 }
 
 std::shared_ptr<const Plan> plan_of(const Frame& frame, const Batch& batch) {
@@ -79,7 +76,7 @@ void run(const Frame& frame, Pass pass) {
   const xla::Buffer& x = frame.required("x");
   const Batch batch = frame.batch(x.sizes[0], product(x.sizes + 1, x.sizes + x.rank - 1));
   const auto plan = plan_of(frame, batch);
-  const auto weights = weights_of<Weights>(frame, "");
+  const auto weights = weights_of<Weights>(frame, {"weight_ih", "weight_hh", "bias_ih", "bias_hh"});
   const auto directions = static_cast<std::size_t>(plan->problem().directions());
   const Inputs inputs{.batch = &batch,
                       .weights = {weights.data(), directions},
@@ -98,7 +95,7 @@ void run(const Frame& frame, Pass pass) {
                    .reserve = frame.data("reserve")});
     return;
   }
-  const auto gradients = weights_of<WeightGradients>(frame, "d");
+  const auto gradients = weights_of<WeightGradients>(frame, {"dweight_ih", "dweight_hh", "dbias_ih", "dbias_hh"});
   plan->backward(place, inputs,
                  {.y = frame.data("y"),
                   .reserve = frame.data("reserve"),
