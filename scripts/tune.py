@@ -26,7 +26,7 @@ import torch
 
 import recurra
 from recurra import _core
-from recurra.bench._accuracy import error_floor
+from recurra.bench._accuracy import error_floor, relative_errors
 from recurra.bench._command import allowing_tf32
 from recurra.bench._suite import Selection
 from recurra.bench._timing import device_ms
@@ -132,7 +132,7 @@ def time_point(shape: Shape, pass_: str, names: Sequence[str]) -> dict[str, floa
         with allowing_tf32(shape.precision == "tf32"), recurra.backend(request(name, pass_)):
             ms, result = device_ms(call_of(layer, x, pass_))
             expected = result.double() if expected is None else expected
-            error = ((result - expected).norm() / expected.norm()).item()
+            [error] = relative_errors({"y": result}, {"y": expected}).values()
             if error <= 2 * error_floor(x.dtype, x.device):
                 times[name] = ms
             else:

@@ -85,6 +85,7 @@ _OURS = {
     **{place: _can_fuse(stock) for place, stock in _FUSIONS.items()},
     (layers.Bidirectional, "call"): _call,
 }
+_STOCK = {place: getattr(*place) for place in _OURS}
 
 
 def _set(methods: dict[tuple[Any, str], Any]) -> None:
@@ -99,4 +100,4 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    _set(_LOOPS | _FUSIONS | {(layers.Bidirectional, "call"): _STOCK_CALL})
+    _set(_STOCK)

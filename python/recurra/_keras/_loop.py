@@ -104,10 +104,13 @@ def _masks(cell: Any, drawn: Any) -> list[Tensor]:
     return [_typed(cell, each) for each in (_in_order(cell, drawn) if isinstance(drawn, list) else [drawn])]
 
 
+def _kind(cell: Any) -> str:
+    return "relu" if _activations(cell) == [activations.relu] else _KINDS[type(cell)]
+
+
 def _stock_kind(cell: Any, training: Any) -> str | None:
     """PyTorch's cell, if it computes as one does."""
-    chosen = _activations(cell)
-    kind = "relu" if chosen == [activations.relu] else _KINDS[type(cell)]
+    kind, chosen = _kind(cell), _activations(cell)
     usual = [activations.get(kind)] if len(chosen) == 1 else [activations.sigmoid, activations.tanh]
     is_stock = chosen[:2] == usual and getattr(cell, "reset_after", True) and not (training and cell.recurrent_dropout)
     return kind if is_stock else None
@@ -135,8 +138,7 @@ def _prepared(
         own, fused = [(_stock_weights(cell), states)], _is_fused(layer)
         return inputs[0], lambda x, lengths: backend.run(stock, own, x, lengths, fused and lengths is None)[0]
 
-    weights, chosen = _weights(cell), _activations(cell)
-    kind = "relu" if chosen == [activations.relu] else _KINDS[type(cell)]
+    kind, weights, chosen = _kind(cell), _weights(cell), _activations(cell)
     reset_before, masked = not getattr(cell, "reset_after", True), bool(training and cell.recurrent_dropout)
     kernels = ops.split(weights.pop("weight_ih").T, len(inputs), -1)
     terms = ops.concatenate([ops.matmul(*pair) for pair in zip(inputs, kernels, strict=True)], -1)

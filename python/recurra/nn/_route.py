@@ -53,7 +53,7 @@ def _run_directly(
     resets: Any,
     weights: Operands,
     cells: bool,
-    for_cell: bool = False,
+    for_cell: bool,
 ) -> tuple[Any, ...]:
     if is_recorded():
         if isinstance(source, PackedSequence):
