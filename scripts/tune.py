@@ -3,7 +3,7 @@
     python scripts/tune.py measure times.json [--shapes 150] [--seed 0] [--rows]
     python scripts/tune.py fit times.json... [--write]
 
-A point is one pass of one layer of a random shape. Its candidates are the planner's favourites, the best of each other
+A point is one pass of a random shape. Its candidates are the planner's favourites, the best of each other
 kind, and a few more. A third of the shapes are kept out of the fit, as are the benchmark's rows, and the planner is
 judged on those. Fitting needs no GPU. After --write, run `make plans`.
 """
@@ -33,6 +33,7 @@ from recurra.bench._timing import device_ms
 
 CONSTANTS = Path(__file__).parents[1] / "src/backends/gpu/constants.inc"
 CONSTANT = re.compile(r"(?<=RECURRA_CONSTANT\()(\w+), (.*)(?=\))")
+KIND = re.compile(r"^\w+|family=\w+|fused=\d|layers=\d")
 PASSES = ("inference", "forward", "backward")
 FAVOURITES, OTHERS = 3, 2
 HOPELESS = 2  # times the best estimate
@@ -50,6 +51,7 @@ class Shape(NamedTuple):
     directions: int
     steps: int
     batch: int
+    layers: int = 1
 
     @property
     def dtype(self) -> str:
@@ -59,20 +61,24 @@ class Shape(NamedTuple):
         problem = _core.Problem()
         problem.cell, problem.type = _core.CellKind[self.cell], _core.DataType[self.dtype]
         problem.input, problem.hidden, problem.projection = self.input, self.hidden, self.projection
+        problem.layers = self.layers
         problem.direction = _core.Direction.both if self.directions == 2 else _core.Direction.forward
         problem.steps, problem.batch, problem.rows = self.steps, self.batch, self.steps * self.batch
         problem.training, problem.tf32, problem.backend = pass_ != "inference", self.precision == "tf32", backend
         return problem
 
     def estimates(self, pass_: str, backend: str, hardware: _core.Hardware) -> list[tuple[str, float]]:
-        return _core.estimates(self.problem(pass_, backend), hardware, pass_ == "backward")
+        """For the whole stack, of the candidates that take one layer or all."""
+        found = _core.estimates(self.problem(pass_, backend), hardware, pass_ == "backward")
+        alone = [(f"{name},layers=1", cycles * self.layers) for name, cycles in found if ",layers=" not in name]
+        return sorted(alone + [each for each in found if f",layers={self.layers}" in each[0]], key=lambda each: each[1])
 
     def layer(self) -> torch.nn.Module:
         """Its weights are frozen, since their gradients cost every candidate the same."""
         options: dict[str, Any] = {"bidirectional": self.directions == 2, "dtype": getattr(torch, self.dtype)}
         options |= {"lstm": {"proj_size": self.projection}, "gru": {}}.get(self.cell, {"nonlinearity": self.cell})
         kind = getattr(recurra.nn, self.cell.upper(), recurra.nn.RNN)
-        layer: torch.nn.Module = kind(self.input, self.hidden, device="cuda", **options)
+        layer: torch.nn.Module = kind(self.input, self.hidden, self.layers, device="cuda", **options)
         return layer.requires_grad_(False)
 
 
@@ -85,20 +91,27 @@ def random_shapes(count: int, seed: int) -> Iterator[Shape]:
         precision = draw.choices(("tf32", "float16", "bfloat16", "float32", "float64"), (8, 4, 3, 4, 1))[0]
         projection = hidden // 4 * (cell == "lstm" and draw.random() < 0.1)
         steps = min(draw.choice((4, 16, 64, 64, 200, 200)), MOST_VALUES // (batch * hidden))
-        yield Shape(cell, precision, hidden, hidden, projection, draw.choice((1, 1, 2)), steps, batch)
+        directions, width = draw.choice((1, 1, 2)), draw.choice((hidden, hidden, 2 * hidden, draw.randint(1, 128)))
+        layers = draw.choice((1, 2, 3)) if directions == 1 and width == hidden and not projection else 1
+        yield Shape(cell, precision, width, hidden, projection, directions, steps, batch, layers)
 
 
 def shapes_of_rows() -> Iterator[Shape]:
     for row in Selection(groups=("suite", "edges")).rows("gpu"):
         precision, steps = "tf32" if row.dtype == "float32" else row.dtype, min(row.steps, 400)
-        if not row.keyword and steps > 1:
-            yield Shape(row.cell, precision, row.input, row.hidden, row.proj, row.directions, steps, row.batch)
+        if row.keyword or steps == 1:
+            continue
+        shape = Shape(row.cell, precision, row.input, row.hidden, row.proj, row.directions, steps, row.batch)
+        inner = shape._replace(input=(row.proj or row.hidden) * row.directions)
+        yield shape
+        if row.layers > 1:
+            yield inner._replace(layers=row.layers if row.directions == 1 else 1)
 
 
 def candidates(shape: Shape, pass_: str, hardware: _core.Hardware) -> list[str]:
     ranked = shape.estimates(pass_, "auto", hardware)
     near = list(dict.fromkeys(name for name, cycles in ranked if cycles <= HOPELESS * ranked[0][1]))
-    kinds = {name.partition(",")[0]: name for name in reversed(near)}
+    kinds = {tuple(KIND.findall(name)): name for name in reversed(near)}
     others = random.Random(repr(shape)).sample(near, min(OTHERS, len(near)))
     return list(dict.fromkeys([*near[:FAVOURITES], *kinds.values(), *others]))
 
@@ -172,8 +185,8 @@ class Model:
                 setattr(hardware, name, value)
             for point in points:
                 shape, pass_ = Shape(*point["shape"]), point["pass"]
-                found = {name: shape.estimates(pass_, name, hardware) for name in point["ms"]}
-                yield point, {name: each[0][1] / run["kilohertz"] for name, each in found.items() if each}
+                found = {name: dict(reversed(shape.estimates(pass_, name, hardware))).get(name) for name in point["ms"]}
+                yield point, {name: cycles / run["kilohertz"] for name, cycles in found.items() if cycles}
 
     def residuals(self, constants: dict[str, float]) -> Any:
         """What a point's candidates share decides nothing, so it counts for less."""

@@ -56,7 +56,44 @@ struct Gradients {
   void* dx = nullptr;  // padding is written as zeros
   void* dh0 = nullptr;
   void* dc0 = nullptr;
-  std::span<const WeightGradients> weights;  // L * D; a plan also takes none
+  std::span<const WeightGradients> weights{};  // L * D; a plan also takes none
+};
+
+// Where some consecutive layers have their share of a stack's weights and states.
+class LayerSlice {
+ public:
+  LayerSlice() = default;
+  LayerSlice(const Problem& problem, Index first_layer, Index layers)
+      : first_(first_layer * problem.directions()),
+        count_(layers * problem.directions()),
+        h_(first_ * problem.batch * problem.state_width() * size_of(problem.type)),
+        c_(first_ * problem.batch * problem.hidden * size_of(problem.type)) {}
+
+  // Each takes the stack's operands, and second the layers' own rows, in a struct that lacks weights and states.
+  [[nodiscard]] Inputs of(Inputs stack, const void* x) const {
+    stack.weights = stack.weights.subspan(first_, count_);
+    stack.x = x;
+    stack.h0 = advance(stack.h0, h_);
+    stack.c0 = advance(stack.c0, c_);
+    return stack;
+  }
+  [[nodiscard]] Outputs of(const Outputs& stack, Outputs own) const {
+    own.hn = advance(stack.hn, h_);
+    own.cn = advance(stack.cn, c_);
+    return own;
+  }
+  [[nodiscard]] Gradients of(const Gradients& stack, Gradients own) const {
+    own.weights = stack.weights.subspan(first_, count_);
+    own.dhn = advance(stack.dhn, h_);
+    own.dcn = advance(stack.dcn, c_);
+    own.dh0 = advance(stack.dh0, h_);
+    own.dc0 = advance(stack.dc0, c_);
+    return own;
+  }
+
+ private:
+  Index first_ = 0, count_ = 0;  // of the weights
+  Index h_ = 0, c_ = 0;          // bytes into the states and their gradients
 };
 
 // How many elements each member of a layer's weights has.

@@ -30,22 +30,9 @@ std::unique_ptr<Backend> make_backend(const Problem& problem) {
 struct Slot {
   std::unique_ptr<Stage> stage;
   Index first_layer = 0;
-  Index first_weights = 0;
-  Index weight_count = 0;
-  Index h_offset = 0;        // bytes into h0, hn and their gradients
-  Index c_offset = 0;        // bytes into c0, cn and their gradients
+  LayerSlice slice;
   Index reserve_offset = 0;  // of the stage's own reserve
   Index output_offset = 0;   // of its undropped output in the reserve; the last stage's is y
-
-  [[nodiscard]] Inputs share_of(const Inputs& inputs, const void* x) const {
-    return {.batch = inputs.batch,
-            .weights = inputs.weights.subspan(first_weights, weight_count),
-            .x = x,
-            .h0 = advance(inputs.h0, h_offset),
-            .c0 = advance(inputs.c0, c_offset),
-            .resets = inputs.resets,
-            .dropout_key = inputs.dropout_key};
-  }
 };
 
 // Offsets into the workspace of one pass. A region that the pass does not need is empty.
@@ -100,10 +87,7 @@ struct Plan::Parts {
       Slot& slot = slots.emplace_back();
       slot.stage = backend->plan(layer, problem.drops() ? 1 : problem.layers - layer);
       slot.first_layer = layer;
-      slot.first_weights = layer * problem.directions();
-      slot.weight_count = slot.stage->layers() * problem.directions();
-      slot.h_offset = slot.first_weights * problem.batch * problem.state_width() * size_of(problem.type);
-      slot.c_offset = slot.first_weights * problem.batch * problem.hidden * size_of(problem.type);
+      slot.slice = LayerSlice(problem, layer, slot.stage->layers());
     }
   }
 
@@ -150,12 +134,12 @@ struct Plan::Parts {
     for (Index index = 0; index <= last(); ++index) {
       const Slot& slot = slots[index];
       void* const y = output_of(index, outputs, activation);
-      slot.stage->forward(call, slot.share_of(inputs, x),
-                          {.y = y,
-                           .hn = advance(outputs.hn, slot.h_offset),
-                           .cn = advance(outputs.cn, slot.c_offset),
-                           .cell_states = index == last() ? outputs.cell_states : nullptr,
-                           .reserve = problem.training ? advance(outputs.reserve, slot.reserve_offset) : nullptr});
+      slot.stage->forward(
+          call, slot.slice.of(inputs, x),
+          slot.slice.of(outputs,
+                        {.y = y,
+                         .cell_states = index == last() ? outputs.cell_states : nullptr,
+                         .reserve = problem.training ? advance(outputs.reserve, slot.reserve_offset) : nullptr}));
       x = y;
       if (problem.drops() && index < last()) {
         void* const dropped = problem.training ? activation : y;
@@ -178,24 +162,22 @@ struct Plan::Parts {
     return dropped;
   }
 
-  void backward(const Call& call, void* workspace, const Inputs& inputs, const Gradients& gradients) const {
-    const auto weights = gradients.weights.empty() ? std::span(no_weight_gradients) : gradients.weights;
+  void backward(const Call& call, void* workspace, const Inputs& inputs, Gradients gradients) const {
+    if (gradients.weights.empty()) {
+      gradients.weights = no_weight_gradients;
+    }
     const void* dy = gradients.dy;
     for (Index index = last(); index >= 0; --index) {
       const Slot& slot = slots[index];
       const void* const x = index == 0 ? inputs.x : recover_input(call, workspace, index, inputs, gradients.reserve);
       void* const dx = index == 0 ? gradients.dx : advance(workspace, backward_space.gradients[(index - 1) % 2]);
-      slot.stage->backward(call, slot.share_of(inputs, x),
-                           {.y = index == last() ? gradients.y : advance(gradients.reserve, slot.output_offset),
-                            .reserve = advance(gradients.reserve, slot.reserve_offset),
-                            .dy = dy,
-                            .dhn = advance(gradients.dhn, slot.h_offset),
-                            .dcn = advance(gradients.dcn, slot.c_offset),
-                            .dcell_states = index == last() ? gradients.dcell_states : nullptr,
-                            .dx = dx,
-                            .dh0 = advance(gradients.dh0, slot.h_offset),
-                            .dc0 = advance(gradients.dc0, slot.c_offset),
-                            .weights = weights.subspan(slot.first_weights, slot.weight_count)});
+      slot.stage->backward(
+          call, slot.slice.of(inputs, x),
+          slot.slice.of(gradients, {.y = index == last() ? gradients.y : advance(gradients.reserve, slot.output_offset),
+                                    .reserve = advance(gradients.reserve, slot.reserve_offset),
+                                    .dy = dy,
+                                    .dcell_states = index == last() ? gradients.dcell_states : nullptr,
+                                    .dx = dx}));
       if (problem.drops() && index > 0) {
         backend->dropout(call, inputs.dropout_key, slots[index - 1].first_layer, dx, dx);
       }

@@ -7,6 +7,7 @@ add_library(recurra_gpu STATIC
   hardware.cpp
   jit/disk_cache.cpp
   jit/kernel_cache.cpp
+  layer/backward_in_turn.cpp
   layer/backward_pass.cpp
   layer/batch_tables.cpp
   layer/forward_pass.cpp
@@ -18,6 +19,9 @@ add_library(recurra_gpu STATIC
   loader.cpp
   planner.cpp
   probes/bare_exchange.cpp
+  recurrence/interleaved/cost.cpp
+  recurrence/interleaved/family.cpp
+  recurrence/interleaved/launch.cpp
   recurrence/mma/cost.cpp
   recurrence/mma/family.cpp
   recurrence/mma/launch.cpp

@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu.hpp"
 
+#include "backends/gpu/layer/backward_in_turn.hpp"
 #include "backends/gpu/layer/batch_tables.hpp"
 #include "backends/gpu/layer/layer_pass.hpp"
 #include "backends/gpu/layer/wavefront_pass.hpp"
@@ -15,8 +16,11 @@ class Layers final : public Stage {
  public:
   Layers(Runtime& runtime, const Problem& problem, Index first_layer, const LoadedStage& loaded)
       : loaded_(loaded), forward_(runtime, problem, first_layer, loaded.forward.offer, *loaded.forward.kernel) {
-    if (problem.training)
+    if constexpr (std::is_same_v<Backward, BackwardInTurn>) {
+      backward_.emplace(runtime, problem, first_layer, loaded);
+    } else if (problem.training) {
       backward_.emplace(runtime, problem, first_layer, loaded.backward.offer, *loaded.backward.kernel);
+    }
   }
 
   [[nodiscard]] Index layers() const override { return loaded_.forward.offer.layers; }
@@ -44,6 +48,8 @@ class Layers final : public Stage {
 template <class Forward>
 std::unique_ptr<Stage> make_layers(Runtime& runtime, const Problem& problem, Index first_layer,
                                    const LoadedStage& loaded) {
+  if (loaded.inner_backward.kernel)
+    return std::make_unique<Layers<Forward, BackwardInTurn>>(runtime, problem, first_layer, loaded);
   if (loaded.backward.offer.window_steps > 0)
     return std::make_unique<Layers<Forward, BackwardWavefront>>(runtime, problem, first_layer, loaded);
   return std::make_unique<Layers<Forward, BackwardPass>>(runtime, problem, first_layer, loaded);

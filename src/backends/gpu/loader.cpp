@@ -90,7 +90,8 @@ bool Loader::load(const std::vector<PlannedStage>& planned) {
     pass.explanation = {std::string(name_of(pass.offer.strategy)), planner_.explain(*candidate)};
   }
   for (const PlannedStage& stage : planned)
-    stages_[stage.first_layer] = {loaded.at(stage.forward.get()), loaded.at(stage.backward.get())};
+    stages_[stage.first_layer] = {loaded.at(stage.forward.get()), loaded.at(stage.backward.get()),
+                                  loaded.at(stage.inner_backward.get())};
   return true;
 }
 

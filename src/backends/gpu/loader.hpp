@@ -14,7 +14,7 @@ struct LoadedPass {
 };
 
 struct LoadedStage {
-  LoadedPass forward, backward;
+  LoadedPass forward, backward, inner_backward;  // as in a PlannedStage
 };
 
 class Loader {

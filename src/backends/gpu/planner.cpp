@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/gpu/layer/layer_pass.hpp"
+#include "backends/gpu/recurrence/interleaved/family.hpp"
 #include "backends/gpu/recurrence/mma/family.hpp"
 #include "backends/gpu/recurrence/portable/family.hpp"
 #include "backends/gpu/recurrence/single_step/family.hpp"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr std::array kFamilies = {
     std::pair<std::string_view, Family>{"mma", mma::candidates},
+    std::pair<std::string_view, Family>{"interleaved", interleaved::candidates},
     std::pair<std::string_view, Family>{"warp", warp::candidates},
     std::pair<std::string_view, Family>{"wide", wide::candidates},
     std::pair<std::string_view, Family>{"portable", portable::candidates},
@@ -30,7 +32,7 @@ constexpr int kMostRefusals = 3;
 Candidates ranked(const Task& task) {
   Candidates all;
   for (const auto& [name, family] : kFamilies) {
-    if (!task.request.allows_family(name)) continue;
+    if (!task.request.allows_family(task.pass, name)) continue;
     for (auto& candidate : family(task)) all.emplace_back(std::move(candidate))->family = name;
   }
   if (task.request.window())
@@ -39,12 +41,14 @@ Candidates ranked(const Task& task) {
   return all;
 }
 
-// A stage that the request asks for by its number of layers wins over any other.
+// A stage that the request asks for by its number of layers wins over any other, the more so in both passes.
 double cycles_of(const PlannedStage& stage, const Request& request) {
   if (!stage.forward) return std::numeric_limits<double>::infinity();
   const Offer& offer = stage.forward->offer;
   const bool asked = request.layers() == offer.layers || (request.window() && offer.window_steps > 0);
-  return (offer.cycles + (stage.backward ? stage.backward->offer.cycles : 0)) * (asked ? 1e-6 : 1);
+  const double inner = stage.inner_backward ? (offer.layers - 1) * stage.inner_backward->offer.cycles : 0;
+  const double backward = stage.backward ? stage.backward->offer.cycles + inner : 0;
+  return (offer.cycles + backward) * (asked ? (stage.inner_backward ? 1e-3 : 1e-6) : 1);
 }
 
 }  // namespace
@@ -60,7 +64,7 @@ std::string request_for(const Candidate& candidate) {
 std::vector<const Candidate*> candidates_of(const std::vector<PlannedStage>& stages) {
   std::vector<const Candidate*> candidates;
   for (const PlannedStage& stage : stages) {
-    for (const Candidate* candidate : {stage.forward.get(), stage.backward.get()}) {
+    for (const Candidate* candidate : {stage.forward.get(), stage.backward.get(), stage.inner_backward.get()}) {
       if (candidate != nullptr && std::ranges::find(candidates, candidate) == candidates.end())
         candidates.push_back(candidate);
     }
@@ -97,15 +101,22 @@ const Candidates& Planner::candidates(Pass pass, Index layer) const {
   return candidates_.at({pass, problem_.input_width(layer)});
 }
 
-// With no candidates, if either pass has none for so many layers.
+// With no candidates, if either pass has none that will do.
 PlannedStage Planner::cheapest(Index first_layer, int layers) const {
-  const auto first = [&](Pass pass) {
-    const Candidates& all = candidates(pass, first_layer);
-    const auto found = std::ranges::find(all, layers, [](const auto& candidate) { return candidate->offer.layers; });
+  const auto first = [&](Pass pass, Index layer, int count) {
+    const Candidates& all = candidates(pass, layer);
+    const auto found = std::ranges::find(all, count, [](const auto& candidate) { return candidate->offer.layers; });
     return found == all.end() ? nullptr : *found;
   };
-  const PlannedStage stage = {first_layer, first(Pass::forward), problem_.training ? first(Pass::backward) : nullptr};
-  return problem_.training && !stage.backward ? PlannedStage{} : stage;
+  const auto forward = first(Pass::forward, first_layer, layers);
+  if (!problem_.training) return {first_layer, forward, nullptr, nullptr};
+  PlannedStage at_once = {first_layer, forward, first(Pass::backward, first_layer, layers), nullptr};
+  if (!at_once.backward) at_once = {};
+  if (layers == 1) return at_once;
+  const PlannedStage in_turn = {first_layer, forward, first(Pass::backward, first_layer, 1),
+                                first(Pass::backward, first_layer + 1, 1)};
+  const bool exists = in_turn.backward && in_turn.inner_backward;
+  return exists && cycles_of(in_turn, request_) < cycles_of(at_once, request_) ? in_turn : at_once;
 }
 
 std::vector<PlannedStage> Planner::stages() const {

@@ -9,11 +9,12 @@
 
 namespace recurra::gpu {
 
-// The candidates for a run of layers. Both take the same number of them.
+// The candidates for a run of layers. Backward takes them all at once too, or else one at a time.
 struct PlannedStage {
   Index first_layer = 0;
   std::shared_ptr<const Candidate> forward;
-  std::shared_ptr<const Candidate> backward;  // when training
+  std::shared_ptr<const Candidate> backward;        // when training
+  std::shared_ptr<const Candidate> inner_backward;  // for each layer above the first, if `backward` takes only that
 };
 
 // The Problem::backend that asks for it.

@@ -109,3 +109,23 @@ def test_the_family_for_large_batches_runs(tiling, case):
         pytest.skip("only Hopper has it")
     with recurra.backend(f"grid:family=wide,{tiling}"):
         check_all([case], "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.nvidia
+@pytest.mark.parametrize(
+    ("tiling", "case"),
+    [
+        ("sequences=3,warps=3,fused=1", Case("lstm", "tf32", hidden=53, steps=11, resets=True, direction="both")),
+        ("sequences=10,warps=5,fused=1", Case("gru", "tf32", input=100, hidden=72, steps=5, batch=11, layout="packed")),
+        ("sequences=18,warps=2,fused=0", Case("gru", "bfloat16", hidden=45, steps=5, batch=19, layout="host-lengths")),
+        ("sequences=8,warps=8,fused=0", Case("lstm", "tf32", hidden=320, steps=3, batch=8, cell_states=True)),
+        ("sequences=5,warps=4,fused=1,layers=3", Case("lstm", "tf32", hidden=64, layers=3, steps=19, batch=11)),
+        ("sequences=2,warps=4,fused=1,layers=2", Case("gru", "float16", input=20, hidden=96, layers=2, steps=13)),
+    ],
+)
+def test_the_family_with_interleaved_gates_runs(tiling, case):
+    if not _core.Hardware.of(0).shifts_registers:
+        pytest.skip("only Hopper has all of it")
+    with recurra.backend(f"cluster:family=interleaved,pass=0,{tiling}"):
+        check_all([case], "cuda")

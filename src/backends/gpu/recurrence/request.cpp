@@ -54,7 +54,7 @@ std::optional<int> Request::setting(std::string_view key) const {
 bool Request::allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings) const {
   if (forces_strategy() && !forces(strategy)) return false;
   // Stepwise is the last resort, so no setting rules it out.
-  if (strategy == Strategy::stepwise || (only_pass_ && *only_pass_ != static_cast<int>(pass))) return true;
+  if (strategy == Strategy::stepwise || !narrows(pass)) return true;
   return std::ranges::all_of(settings_, [&](const Setting& asked) {
     const auto* own = std::ranges::find(settings, asked.first, &Setting::first);
     return own != settings.end() && own->second == asked.second;

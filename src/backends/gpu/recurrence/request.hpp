@@ -27,7 +27,9 @@ class Request {
 
   [[nodiscard]] bool forces_strategy() const { return strategy_ != "auto"; }
   [[nodiscard]] bool forces(Strategy strategy) const { return strategy_ == name_of(strategy); }
-  [[nodiscard]] bool allows_family(std::string_view name) const { return family_.value_or(name) == name; }
+  [[nodiscard]] bool allows_family(Pass pass, std::string_view name) const {
+    return !narrows(pass) || family_.value_or(name) == name;
+  }
   // Whether a candidate that has these settings, and no others, is what was asked for.
   [[nodiscard]] bool allows(Pass pass, Strategy strategy, std::initializer_list<Setting> settings = {}) const;
 
@@ -40,10 +42,14 @@ class Request {
   [[nodiscard]] std::optional<int> parts() const { return parts_; }
 
  private:
+  [[nodiscard]] bool narrows(Pass pass) const {
+    return only_pass_.value_or(static_cast<int>(pass)) == static_cast<int>(pass);
+  }
+
   std::string_view strategy_;
   std::optional<std::string_view> family_;
   std::optional<int> window_, layers_, parts_;
-  std::optional<int> only_pass_;  // that the settings narrow: 0 for forward, 1 for backward
+  std::optional<int> only_pass_;  // that the family and the settings narrow: 0 for forward, 1 for backward
   std::vector<Setting> settings_;
 };
 

@@ -30,7 +30,7 @@ Format format_of(const Setting& setting, Reach reach, const Request& request) {
   const DeviceProperties& device = setting.device();
   if (setting.problem.precision == ScanPrecision::float64) return Format::float64;
   const bool has_units = device.capability >= 75 && (reach != Reach::grid || device.posts_packets);
-  if (!has_units || !request.allows_family("mma")) return Format::float32;
+  if (!has_units || !request.allows_family(Pass::forward, "mma")) return Format::float32;
   return setting.problem.precision == ScanPrecision::ten_bits ? Format::rounded : Format::split;
 }
 

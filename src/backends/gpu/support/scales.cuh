@@ -21,6 +21,14 @@ class Scale {
   [[nodiscard]] RECURRA_INLINE float down_for_inputs() const { return float_of(exponent_ - (28U << 23)); }
   [[nodiscard]] RECURRA_INLINE float down_for_weights() const { return float_of(exponent_); }
 
+  // Suits values 2^by times as large, as far as float32 goes. Returns whether that is a change.
+  RECURRA_INLINE bool shift(int by) {
+    const int wanted = static_cast<int>(exponent_ >> 23) + by;
+    const unsigned before = exponent_;
+    exponent_ = static_cast<unsigned>(wanted < 29 ? 29 : (wanted > 254 ? 254 : wanted)) << 23;
+    return exponent_ != before;
+  }
+
  private:
   unsigned exponent_;
 };

@@ -105,6 +105,13 @@ inline unsigned round_pair(BFloat16 /*type*/, float low, float high) {
   return emulator::to_bfloat16(low) | static_cast<unsigned>(emulator::to_bfloat16(high)) << 16;
 }
 
+inline unsigned larger_halves(unsigned a, unsigned b) {
+  const auto larger = [&](unsigned mask) { return (a & mask) < (b & mask) ? b & mask : a & mask; };
+  return larger(0x7fff0000) | larger(0x7fff) | ((a ^ b) & 0x80008000);
+}
+inline float settled(float value) { return value; }
+inline unsigned char* settled_in_shared(unsigned char* pointer) { return pointer; }
+
 inline float exact_tanh(float x) { return __builtin_tanhf(x); }
 
 // Keeps 13 bits: better than the hardware's worst case, but coarse enough to show a kernel that needs it exact.
@@ -287,6 +294,7 @@ inline void count_up(unsigned* count) {
 }
 inline unsigned read_count(const unsigned* count) { return *count; }
 inline void acquire_for_fetches() {}
+inline unsigned count_one_more(unsigned* count) { return (*count)++; }
 inline float round_to_tf32(float value) {
   return value != value ? value : float_of((bits_of(value) + 0x1000) & ~0x1fffU);
 }
