@@ -14,6 +14,7 @@ add_library(recurra_gpu STATIC
   layer/gradient_pass.cpp
   layer/input_gemm.cpp
   layer/layer_pass.cpp
+  layer/sums.cpp
   layer/wavefront_pass.cpp
   layer/weight_gradient.cpp
   loader.cpp

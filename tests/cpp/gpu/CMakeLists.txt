@@ -37,8 +37,8 @@ target_compile_definitions(gpu_runtime_test PRIVATE
 )
 
 recurra_add_test(gpu_kernels_test
-  SOURCES float32_gemm_test.cpp kernels_test.cpp portable_kernels_test.cpp scan_test.cpp warp_kernels_test.cpp
-    wide_kernels_test.cpp interleaved_kernels_test.cpp
+  SOURCES float32_gemm_test.cpp gradients_test.cpp interleaved_kernels_test.cpp kernels_test.cpp
+    portable_kernels_test.cpp scan_test.cpp warp_kernels_test.cpp wide_kernels_test.cpp
   LIBRARIES recurra_test_support recurra_stack recurra_emulator
 )
 

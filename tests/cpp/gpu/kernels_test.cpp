@@ -128,28 +128,6 @@ TEST(Kernels, OutgrowASmallDeviceInWeightsAndInBatch) {
   EXPECT_GE(std::ranges::count(recording.work(), "recurra_grid_lstm_backward", &emulator::Work::name), 2);
 }
 
-// The number of rows is prime, so that some are left over from the runs.
-TEST(Kernels, SumTheWeightsGradientsInRunsOfRows) {
-  for (const Case& shape : {kCases[0], kCases[15]}) {
-    const emulator::Recording recording;
-    EXPECT_TRUE(agrees(problem_of(shape), Batch::dense(1031, 1)));
-    EXPECT_GE(std::ranges::count(recording.work(), "recurra_add_parts", &emulator::Work::name), 4);
-  }
-}
-
-TEST(Kernels, PadRowsOfAnOddWidthForTheLibraryInPieces) {
-  for (const int device : {emulator::kHopper, emulator::kSecondHopper}) {
-    for (const Case& shape :
-         {Case{"", "stepwise", gru, bfloat16, 51, 0, 0}, Case{"", "stepwise", lstm, float32, 53, 49, 0}}) {
-      Problem problem = problem_of(shape, device);
-      problem.input = 59;
-      const emulator::Recording recording;
-      EXPECT_TRUE(agrees(problem, Batch::dense(7, 79)));
-      EXPECT_GE(std::ranges::count(recording.work(), "recurra_copy_rows", &emulator::Work::name), 12);
-    }
-  }
-}
-
 TEST(Kernels, TakeTheGradientOfASingleStepFromTheInitialStateAlone) {
   for (const bool given : {false, true})
     EXPECT_TRUE(agrees(problem_of(kBlock), Batch::dense(1, 4), {.initial_state = given}));

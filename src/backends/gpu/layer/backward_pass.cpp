@@ -5,45 +5,62 @@ namespace recurra::gpu {
 BackwardPass::BackwardPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
                            const RecurrenceKernel& kernel)
     : GradientPass(runtime, problem, layer, offer, kernel, problem.rows),
-      workspace_(scratch_.take(std::max(kernel.scratch_bytes(), workspace_bytes()))) {}
+      workspace_bytes_(plan_workspace()),
+      workspace_(scratch_.take(workspace_bytes_)) {}
+
+// Small matrices get the room to keep all their parts for one launch. Large ones would push each other's out of the
+// cache.
+Index BackwardPass::plan_workspace() const {
+  constexpr Index small = 4 << 20;
+  Index all = 0;
+  for (const WeightGradient* each : {&dinput_, &dinner_input_, &dsummed_, &dunsummed_, &dprojection_})
+    all += planes_ * each->workspace_bytes();
+  return std::max({kernel_.scratch_bytes(), workspace_bytes(), std::min(all, small)});
+}
 
 void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& gradients) const {
   const BackwardRecurrence recurrence = describe_backward(call, inputs, gradients);
   void* workspace = advance(call.scratch, workspace_);
   kernel_.run(recurrence, inputs.weights, workspace, call.stream);
 
+  for (int plane = 0; plane < problem_.directions(); ++plane) {
+    dx_.make_dx(recurrence.gradients.data[plane], inputs.weights[plane].input, gradients.dx, plane > 0, workspace,
+                call.stream);
+  }
+
   const void* x = finite_input(call, inputs, gradients);
+  Sums sums(add_parts_, call.stream, workspace, workspace_bytes_);
   for (int plane = 0; plane < planes_; ++plane) {
-    const void* dgates = gradients_.at(call.scratch, plane);
+    const void* dgates = recurrence.gradients.data[plane];
     const WeightGradients& out = gradients.weights[plane];
     if (plane < problem_.directions()) {
-      dx_.make_dx(dgates, inputs.weights[plane].input, gradients.dx, plane > 0, workspace, call.stream);
-      dinput_.run({dgates, x}, {}, out.input, workspace, call.stream);
+      dinput_.run({dgates, x}, {}, out.input, sums);
     } else {
-      dinner_input_.run({dgates, recurrence.y.data[plane - 1]}, {}, out.input, workspace, call.stream);
+      dinner_input_.run({dgates, recurrence.y.data[plane - 1]}, {}, out.input, sums);
     }
-    sum_recurrent(call, recurrence, plane, out.recurrent);
+    sum_recurrent(recurrence, plane, out.recurrent, sums);
     dprojection_.run({gradients_.at(call.scratch, plane, slot_width_),
                       saved_.at(gradients.reserve, plane, cell_.saved * problem_.hidden)},
-                     {}, out.projection, workspace, call.stream);
+                     {}, out.projection, sums);
   }
-  sum_biases(call, gradients);
+  sum_biases(call, gradients, sums);
 }
 
-void BackwardPass::sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int plane,
-                                 void* result) const {
+void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const {
+  const auto gradients_at = [&](Index row, Index column) {
+    return advance(recurrence.gradients.data[plane],
+                   row * recurrence.gradients.pitch + column * size_of(problem_.type));
+  };
   // In rows: where the plane's first step lies, where its later ones begin, and where the outputs before those do.
   const bool reversed = recurrence.ranges[plane].reversed;
   const Index first = reversed ? problem_.rows - problem_.batch : 0;
   const Index later = reversed || keeps_previous_h_ ? 0 : problem_.batch;
   const Index earlier = reversed ? problem_.batch : 0;
-  const void* previous_h = keeps_previous_h_ ? gradients_.at(call.scratch, plane, slot_width_ + problem_.projection)
+  const void* previous_h = keeps_previous_h_ ? gradients_at(0, slot_width_ + problem_.projection)
                                              : advance(recurrence.y.data[plane], earlier * recurrence.y.pitch);
   const auto sum = [&](const WeightGradient& gates, Index column, void* out) {
-    const void* top = gradients_.at(call.scratch, plane, column);
-    const Index pitch = recurrence.gradients.pitch;
-    gates.run({advance(top, later * pitch), previous_h}, {advance(top, first * pitch), recurrence.h0.data[plane]}, out,
-              advance(call.scratch, workspace_), call.stream);
+    gates.run({gradients_at(later, column), previous_h}, {gradients_at(first, column), recurrence.h0.data[plane]}, out,
+              sums);
   };
   sum(dsummed_, 0, result);
   sum(dunsummed_, gate_width_, advance(result, cell_.summed * problem_.hidden * recurrence.h0.pitch));

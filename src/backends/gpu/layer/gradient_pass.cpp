@@ -8,6 +8,7 @@ GradientPass::GradientPass(Runtime& runtime, const Problem& problem, Index layer
                            const RecurrenceKernel& kernel, Index rows)
     : LayerPass(runtime, problem, layer, offer),
       kernel_(kernel),
+      add_parts_(load_kernel(runtime, add_parts_source(problem.type))),
       by_windows_(offer.window_steps > 0),
       // Where every sequence has every step and no reset, the h that entered a step is simply y, a step earlier.
       keeps_previous_h_(by_windows_ || problem.resets || problem.batch_kind == BatchKind::padded ||
@@ -24,7 +25,6 @@ GradientPass::GradientPass(Runtime& runtime, const Problem& problem, Index layer
                    {}, by_windows_),
       dx_(runtime, problem, Pass::backward, rows, input_width_, gradients_.stride()),
       bias_parts_(scratch_, planes_, kernel.bias_parts(), slot_width_, DataType::float64, false) {
-  if (problem.bias) sum_bias_ = &load_kernel(runtime, bias_source(problem.type));
   // The padding of a later layer's input is the zeros that the layer before it wrote.
   if (problem.batch_kind == BatchKind::padded && layer == 0 && input_width_ > 0) {
     clear_padding_ = &load_kernel(runtime, clear_padding_source(problem.type));
@@ -82,7 +82,11 @@ const void* GradientPass::finite_input(const Call& call, const Inputs& inputs, c
 }
 
 void GradientPass::sum_biases(const Call& call, const Gradients& gradients) const {
-  if (sum_bias_ == nullptr) return;
+  Sums sums(add_parts_, call.stream);
+  sum_biases(call, gradients, sums);
+}
+
+void GradientPass::sum_biases(const Call& call, const Gradients& gradients, Sums& sums) const {
   BiasArguments arguments = {narrow<int>(kernel_.bias_parts(), "the number of partial sums"),
                              static_cast<int>(problem_.hidden),
                              cell_.gates,
@@ -93,11 +97,8 @@ void GradientPass::sum_biases(const Call& call, const Gradients& gradients) cons
     arguments.sides[plane] = {static_cast<double*>(bias_parts_.at(call.scratch, plane)), out.input_bias,
                               out.recurrent_bias};
   }
-  sum_bias_->launch({.blocks = static_cast<unsigned>(divide_up(slot_width_, kRowThreads)),
-                     .planes = static_cast<unsigned>(planes_),
-                     .threads = kBiasThreads,
-                     .shared_bytes = kBiasThreads * sizeof(double)},
-                    &arguments, call.stream);
+  if (problem_.bias) sums.add(arguments, planes_);
+  sums.launch();
 }
 
 }  // namespace recurra::gpu

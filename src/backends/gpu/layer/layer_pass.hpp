@@ -79,9 +79,12 @@ class GradientPass : public LayerPass {
   [[nodiscard]] Index workspace_bytes() const;
   // Null if no gradient needs it.
   [[nodiscard]] const void* finite_input(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
+  // The second launches them together with the sums that wait.
   void sum_biases(const Call& call, const Gradients& gradients) const;
+  void sum_biases(const Call& call, const Gradients& gradients, Sums& sums) const;
 
   const RecurrenceKernel& kernel_;
+  const Kernel& add_parts_;
   bool by_windows_;
   bool keeps_previous_h_;
   Index slot_width_;  // of the gates' gradients
@@ -93,7 +96,6 @@ class GradientPass : public LayerPass {
   [[nodiscard]] WeightGradient plan_recurrent(int gates, Index rows) const;
 
   Region bias_parts_;
-  const Kernel* sum_bias_ = nullptr;
   const Kernel* clear_padding_ = nullptr;
   Index cleared_input_ = 0;
 };
@@ -105,8 +107,10 @@ class BackwardPass : public GradientPass {
   void run(const Call& call, const Inputs& inputs, const Gradients& gradients) const;
 
  private:
-  void sum_recurrent(const Call& call, const BackwardRecurrence& recurrence, int plane, void* result) const;
+  [[nodiscard]] Index plan_workspace() const;
+  void sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const;
 
+  Index workspace_bytes_;
   Index workspace_;  // the kernel's, and then the GEMMs'
 };
 

@@ -66,14 +66,16 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
   library_workspace_ = arena_.take(gemms.workspace_bytes());
 }
 
-void WeightGradient::run(Operands main, Operands extra, void* result, void* workspace, void* stream) const {
+void WeightGradient::run(Operands main, Operands extra, void* result, Sums& sums) const {
   if (result == nullptr || height_ * width_ == 0) return;
-  void* parts = add_parts_ != nullptr ? workspace : result;
-  if (!body_) runtime_.zero(result, height_ * width_ * element_bytes_, stream);
-  add(main, parts, true, workspace, stream);
+  const bool has_parts = add_parts_ != nullptr;
+  void* workspace = sums.borrow(workspace_bytes(), has_parts ? parts_bytes() : 0);
+  void* parts = has_parts ? workspace : result;
+  if (!body_) runtime_.zero(result, height_ * width_ * element_bytes_, sums.stream());
+  add(main, parts, true, workspace, sums.stream());
   if (extra_ && extra.right != nullptr)
-    extra_->run(extra.left, extra.right, parts, true, advance(workspace, library_workspace_), stream);
-  finish(parts, result, stream);
+    extra_->run(extra.left, extra.right, parts, true, advance(workspace, library_workspace_), sums.stream());
+  if (has_parts) sums.add(sum_of(parts, result));
 }
 
 void WeightGradient::add(Operands main, void* parts, bool is_first, void* workspace, void* stream) const {
@@ -90,15 +92,19 @@ void WeightGradient::add(Operands main, void* parts, bool is_first, void* worksp
 
 void WeightGradient::finish(const void* parts, void* result, void* stream) const {
   if (add_parts_ == nullptr) return;
-  const Index elements = height_ * width_;
-  const AddPartsArguments arguments = {parts,
-                                       result,
-                                       elements,
-                                       static_cast<int>(width_),
-                                       static_cast<int>(aligned_.width()),
-                                       part_bytes_,
-                                       static_cast<int>(runs_)};
-  add_parts_->launch(elementwise_shape(elements), &arguments, stream);
+  Sums sums(*add_parts_, stream);
+  sums.add(sum_of(parts, result));
+  sums.launch();
+}
+
+MatrixSum WeightGradient::sum_of(const void* parts, void* result) const {
+  return {.result = result,
+          .height = static_cast<int>(height_),
+          .width = static_cast<int>(width_),
+          .parts = parts,
+          .part_bytes = part_bytes_,
+          .part_stride = static_cast<int>(aligned_.width()),
+          .count = static_cast<int>(runs_)};
 }
 
 }  // namespace recurra::gpu

@@ -1,6 +1,7 @@
 // A weight's gradient: the sum, over very many rows, of the outer GEMMs of two matrices' rows.
 #pragma once
 
+#include "backends/gpu/layer/sums.hpp"
 #include "backends/gpu/support/aligned_copy.hpp"
 
 namespace recurra::gpu {
@@ -27,7 +28,7 @@ class WeightGradient {
   [[nodiscard]] Index workspace_bytes() const { return arena_.size(); }
 
   // Does nothing for a null result. Leaves out `extra` if its right side is null.
-  void run(Operands main, Operands extra, void* result, void* workspace, void* stream) const;
+  void run(Operands main, Operands extra, void* result, Sums& sums) const;
 
   // The same in several calls, whose sums wait in `parts`.
   [[nodiscard]] Index parts_bytes() const { return runs_ * part_bytes_; }
@@ -35,6 +36,8 @@ class WeightGradient {
   void finish(const void* parts, void* result, void* stream) const;
 
  private:
+  [[nodiscard]] MatrixSum sum_of(const void* parts, void* result) const;
+
   const Runtime& runtime_;
   AlignedCopy aligned_;  // of the right side
   Term main_;

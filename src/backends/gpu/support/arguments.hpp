@@ -149,14 +149,24 @@ struct BiasArguments {
   } sides[kMostPlanes];
 };
 
-struct AddPartsArguments {
-  const void* parts;  // in the accumulators' type
-  void* sum;
-  long long elements;
-  int width;   // of the sum
-  int stride;  // of a part, in elements
+// A contiguous matrix, as the sum of `count` parts in the accumulators' type.
+struct MatrixSum {
+  void* result;
+  int height;
+  int width;
+  const void* parts;
   long long part_bytes;
+  int part_stride;  // in elements, between rows
   int count;
+};
+
+constexpr int kMostSums = 8;
+
+// The first blocks take the biases, and the rest take the matrices in turn.
+struct AddPartsArguments {
+  BiasArguments biases;
+  unsigned first_blocks[kMostSums + 1];  // of each matrix, and past the last
+  MatrixSum matrices[kMostSums];
 };
 
 // Writes contiguous rows of `out_width`. Past `width` they are zero.
@@ -223,7 +233,7 @@ struct ExchangeArguments {
 // Threads a block, for kernels that take no tiling.
 constexpr int kElementwiseThreads = 256;
 constexpr int kPackThreads = 512;
-constexpr int kBiasThreads = 512;
+constexpr int kSumThreads = 512;
 constexpr int kSingleStepThreads = 128;
 constexpr int kExchangeThreads = 64;
 

@@ -36,8 +36,10 @@ KernelSource recurrence_source(std::string_view family, std::string_view strateg
 
 std::string braced(std::initializer_list<int> fields) { return text("{", listed(fields), "}"); }
 
-KernelSource bias_source(DataType type) { return elementwise("sum_bias", "SumBias", type); }
-KernelSource add_parts_source(DataType type) { return elementwise("add_parts", "AddParts", type); }
+KernelSource add_parts_source(DataType type) {
+  return source("support/add_parts", "add_parts", text("AddParts<", device_type(type), ">"));
+}
+
 KernelSource copy_rows_source(DataType type) { return elementwise("copy_rows", "CopyRows", type); }
 KernelSource dropout_source(DataType type) { return elementwise("dropout", "Dropout", type); }
 KernelSource clear_padding_source(DataType type) { return elementwise("clear_padding", "ClearPadding", type); }

@@ -19,9 +19,9 @@ KernelSource recurrence_source(std::string_view family, std::string_view strateg
 // "{1, 2, 3}"
 std::string braced(std::initializer_list<int> fields);
 
-// The kernels of elementwise.cuh.
-KernelSource bias_source(DataType type);
 KernelSource add_parts_source(DataType type);
+
+// The kernels of elementwise.cuh.
 KernelSource copy_rows_source(DataType type);
 KernelSource dropout_source(DataType type);
 KernelSource clear_padding_source(DataType type);

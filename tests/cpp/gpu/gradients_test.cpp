@@ -1,0 +1,63 @@
+// The GEMMs and the sums that follow a backward recurrence, on the emulator.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "gpu/emulator/emulator.hpp"
+#include "gpu/layer_case.hpp"
+#include "support/differential.hpp"
+
+namespace recurra::gpu {
+namespace {
+
+using enum CellKind;
+using enum DataType;
+using test::agrees;
+
+constexpr Case kLstm = {"", "block:sequences=1,warps=1", lstm, float32, 18, 0, 0};
+constexpr Case kGru = {"", "stepwise", gru, bfloat16, 19, 0, 0};
+
+struct Launches {
+  Index gemms = 0;
+  Index sums = 0;
+};
+
+// Checks the results, and counts the launches after the last recurrence.
+Launches launches_of(const Problem& problem, const Batch& batch, const test::Options& options = {}) {
+  const emulator::Recording recording;
+  EXPECT_TRUE(agrees(problem, batch, options));
+  Launches launches;
+  for (const emulator::Work& work : recording.work()) {
+    if (work.name.ends_with("_backward")) launches = {};
+    launches.gemms += work.name == "product" ? 1 : 0;
+    launches.sums += work.name == "recurra_add_parts" ? 1 : 0;
+  }
+  return launches;
+}
+
+// The number of rows is prime, so that some are left over from the runs.
+TEST(Gradients, AddTheRunsOfAllSmallMatricesInOneLaunch) {
+  for (const Case& shape : {kLstm, kGru}) EXPECT_EQ(launches_of(problem_of(shape), Batch::dense(1031, 1)).sums, 1);
+}
+
+TEST(Gradients, LetLargePartsTakeTurnsInTheWorkspace) {
+  Problem problem = problem_of(kLstm);
+  problem.input = 4000;
+  EXPECT_GT(launches_of(problem, Batch::dense(103, 5)).sums, 1);
+}
+
+TEST(Gradients, PadRowsOfAnOddWidthForTheLibraryInPieces) {
+  for (const int device : {emulator::kHopper, emulator::kSecondHopper}) {
+    for (const Case& shape :
+         {Case{"", "stepwise", gru, bfloat16, 51, 0, 0}, Case{"", "stepwise", lstm, float32, 53, 49, 0}}) {
+      Problem problem = problem_of(shape, device);
+      problem.input = 59;
+      const emulator::Recording recording;
+      EXPECT_TRUE(agrees(problem, Batch::dense(7, 79)));
+      EXPECT_GE(std::ranges::count(recording.work(), "recurra_copy_rows", &emulator::Work::name), 12);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace recurra::gpu
