@@ -16,6 +16,7 @@ using test::agrees;
 
 constexpr Case kLstm = {"", "block:sequences=1,warps=1", lstm, float32, 18, 0, 0};
 constexpr Case kGru = {"", "stepwise", gru, bfloat16, 19, 0, 0};
+constexpr Case kProjected = {"", "stepwise", lstm, float64, 21, 9, 0};
 
 struct Launches {
   Index gemms = 0;
@@ -38,6 +39,41 @@ Launches launches_of(const Problem& problem, const Batch& batch, const test::Opt
 // The number of rows is prime, so that some are left over from the runs.
 TEST(Gradients, AddTheRunsOfAllSmallMatricesInOneLaunch) {
   for (const Case& shape : {kLstm, kGru}) EXPECT_EQ(launches_of(problem_of(shape), Batch::dense(1031, 1)).sums, 1);
+}
+
+TEST(Gradients, OfATinyLayerNeedNoGemm) {
+  for (const Case& shape : {kLstm, kGru, kProjected}) {
+    for (const bool given : {false, true}) {
+      const Launches launches = launches_of(problem_of(shape), Batch::dense(8, 4), {.initial_state = given});
+      EXPECT_EQ(launches.gemms, 0);
+      EXPECT_EQ(launches.sums, 1);
+    }
+  }
+}
+
+TEST(Gradients, NeedNoGemmForAFewRowsBesideTheRuns) {
+  Problem problem = problem_of(kLstm);
+  problem.direction = Direction::forward;
+  EXPECT_EQ(launches_of(problem, Batch::dense(347, 3), {.input_gradients = false}).gemms, 2);
+}
+
+TEST(Gradients, TakeALargeBatchOfInitialStatesInAGemm) {
+  Problem problem = problem_of(kGru);
+  problem.direction = Direction::forward;
+  for (const Index steps : {1, 2, 3}) {
+    const auto gemms = [&](bool given) {
+      return launches_of(problem, Batch::dense(steps, 263), {.initial_state = given}).gemms;
+    };
+    EXPECT_EQ(gemms(true), gemms(false) + 2);
+  }
+}
+
+TEST(Gradients, OfAStackMayBeMoreThanOneLaunchTakes) {
+  Problem problem = problem_of(kProjected);
+  problem.backend = "stepwise:layers=4";
+  problem.direction = Direction::forward;
+  problem.layers = 4;
+  EXPECT_EQ(launches_of(problem, Batch::dense(5, 3)).sums, 2);
 }
 
 TEST(Gradients, LetLargePartsTakeTurnsInTheWorkspace) {

@@ -23,13 +23,9 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
   void* workspace = advance(call.scratch, workspace_);
   kernel_.run(recurrence, inputs.weights, workspace, call.stream);
 
-  for (int plane = 0; plane < problem_.directions(); ++plane) {
-    dx_.make_dx(recurrence.gradients.data[plane], inputs.weights[plane].input, gradients.dx, plane > 0, workspace,
-                call.stream);
-  }
-
-  const void* x = finite_input(call, inputs, gradients);
   Sums sums(add_parts_, call.stream, workspace, workspace_bytes_);
+  make_dx(recurrence.gradients, inputs.weights, gradients.dx, workspace, sums);
+  const void* x = finite_input(call, inputs, gradients);
   for (int plane = 0; plane < planes_; ++plane) {
     const void* dgates = recurrence.gradients.data[plane];
     const WeightGradients& out = gradients.weights[plane];
@@ -44,6 +40,29 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
                      {}, out.projection, sums);
   }
   sum_biases(call, gradients, sums);
+}
+
+void BackwardPass::make_dx(const Rows& dgates, std::span<const Weights> weights, void* dx, void* workspace,
+                           Sums& sums) const {
+  if (dx == nullptr) return;
+  const int directions = problem_.directions();
+  if (Sums::takes_product(runtime_.properties(), problem_.rows, input_width_, directions * gate_width_)) {
+    MatrixSum sum = {};
+    sum.result = dx;
+    sum.height = static_cast<int>(problem_.rows);
+    sum.width = static_cast<int>(input_width_);
+    for (int plane = 0; plane < directions; ++plane) {
+      sum.products[plane] = {dgates.data[plane],
+                             weights[plane].input,
+                             static_cast<int>(gate_width_),
+                             static_cast<int>(gradients_.stride()),
+                             1,
+                             sum.width};
+    }
+    return sums.add(sum);
+  }
+  for (int plane = 0; plane < directions; ++plane)
+    dx_.make_dx(dgates.data[plane], weights[plane].input, dx, plane > 0, workspace, sums.stream());
 }
 
 void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const {

@@ -108,6 +108,8 @@ class BackwardPass : public GradientPass {
 
  private:
   [[nodiscard]] Index plan_workspace() const;
+  // `workspace` must hold no parts yet.
+  void make_dx(const Rows& dgates, std::span<const Weights> weights, void* dx, void* workspace, Sums& sums) const;
   void sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const;
 
   Index workspace_bytes_;

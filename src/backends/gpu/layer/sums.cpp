@@ -2,6 +2,13 @@
 
 namespace recurra::gpu {
 
+// A thread walks the whole depth, and an SM makes about 16 multiplications a cycle, each from two loads.
+bool Sums::takes_product(const DeviceProperties& device, Index height, Index width, Index depth) {
+  constexpr Index deepest = 256;
+  constexpr Index launch_cycles = 2048;
+  return depth <= deepest && height * width * depth <= 16 * launch_cycles * device.multiprocessors;
+}
+
 void* Sums::borrow(Index bytes, Index kept) {
   if (kept_.size() + bytes > bytes_) {
     launch();

@@ -12,6 +12,9 @@ class Sums {
   Sums(const Kernel& kernel, void* stream, void* workspace = nullptr, Index bytes = 0)
       : kernel_(kernel), stream_(stream), workspace_(workspace), bytes_(bytes) {}
 
+  // Whether a product costs less as a SmallProduct than as a GEMM.
+  static bool takes_product(const DeviceProperties& device, Index height, Index width, Index depth);
+
   // Lends `bytes` of the workspace, of which the first `kept` hold parts, and the rest is the next caller's too.
   // Launches what waits, if that is in the way.
   void* borrow(Index bytes, Index kept);

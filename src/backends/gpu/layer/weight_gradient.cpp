@@ -37,12 +37,20 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
       element_bytes_(size_of(problem.type)),
       part_bytes_(round_up(height * aligned_.width() * size_of(accumulator_of(problem.type)), 16)) {
   if (height == 0 || width == 0) return;
+  const auto is_small = [&](Index rows) {
+    return !by_windows && Sums::takes_product(runtime.properties(), height, width, rows);
+  };
   const Index chunks = aligned_.chunks();
-  runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, runtime.properties().multiprocessors);
-  constexpr Index waiting_bytes = 4 << 20;  // every matrix of every layer has its own parts
-  if (by_windows) runs_ = std::clamp<Index>(waiting_bytes / part_bytes_, 1, runs_);
-  chunk_rows_ = main.rows / chunks / runs_ * runs_;
-  const bool has_parts = runs_ > 1 || aligned_.copies() || by_windows;
+  if (!is_small(main.rows + extra.rows)) {
+    runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, runtime.properties().multiprocessors);
+    constexpr Index waiting_bytes = 4 << 20;  // every matrix of every layer has its own parts
+    if (by_windows) runs_ = std::clamp<Index>(waiting_bytes / part_bytes_, 1, runs_);
+    chunk_rows_ = main.rows / chunks / runs_ * runs_;
+  }
+  const bool has_parts = runs_ != 1 || aligned_.copies() || by_windows;
+  Term tail = {main.rows - chunks * chunk_rows_, main.left_stride, main.right_stride};
+  if (has_parts && is_small(tail.rows)) small_tail_ = std::exchange(tail, {});
+  if (has_parts && is_small(extra.rows)) small_extra_ = std::exchange(extra, {});
 
   Gemms gemms(runtime, problem, Pass::backward);
   const auto plan = [&](const Term& term, Index columns, Index count) {
@@ -54,9 +62,11 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
     }
     return gemms.plan(shape, has_parts);
   };
-  body_ = plan({chunk_rows_ / runs_, main.left_stride, aligned_.copies() ? aligned_.width() : main.right_stride},
-               aligned_.width(), runs_);
-  tail_ = plan({main.rows - chunks * chunk_rows_, main.left_stride, main.right_stride}, width, 1);
+  if (runs_ > 0) {
+    body_ = plan({chunk_rows_ / runs_, main.left_stride, aligned_.copies() ? aligned_.width() : main.right_stride},
+                 aligned_.width(), runs_);
+  }
+  tail_ = plan(tail, width, 1);
   extra_ = plan(extra, width, 1);
   if (has_parts) {
     add_parts_ = &load_kernel(runtime, add_parts_source(problem.type));
@@ -71,11 +81,24 @@ void WeightGradient::run(Operands main, Operands extra, void* result, Sums& sums
   const bool has_parts = add_parts_ != nullptr;
   void* workspace = sums.borrow(workspace_bytes(), has_parts ? parts_bytes() : 0);
   void* parts = has_parts ? workspace : result;
-  if (!body_) runtime_.zero(result, height_ * width_ * element_bytes_, sums.stream());
+  if (!body_ && !has_parts) runtime_.zero(result, height_ * width_ * element_bytes_, sums.stream());
   add(main, parts, true, workspace, sums.stream());
   if (extra_ && extra.right != nullptr)
     extra_->run(extra.left, extra.right, parts, true, advance(workspace, library_workspace_), sums.stream());
-  if (has_parts) sums.add(sum_of(parts, result));
+  if (!has_parts) return;
+
+  const auto product = [&](const Term& term, Operands operands, Index first_row) -> SmallProduct {
+    return {advance(operands.left, first_row * term.left_stride * element_bytes_),
+            advance(operands.right, first_row * term.right_stride * element_bytes_),
+            operands.right == nullptr ? 0 : static_cast<int>(term.rows),
+            1,
+            static_cast<int>(term.left_stride),
+            static_cast<int>(term.right_stride)};
+  };
+  MatrixSum sum = sum_of(parts, result);
+  sum.products[0] = product(small_tail_, main, main_.rows - small_tail_.rows);
+  sum.products[1] = product(small_extra_, extra, 0);
+  sums.add(sum);
 }
 
 void WeightGradient::add(Operands main, void* parts, bool is_first, void* workspace, void* stream) const {
@@ -104,7 +127,8 @@ MatrixSum WeightGradient::sum_of(const void* parts, void* result) const {
           .parts = parts,
           .part_bytes = part_bytes_,
           .part_stride = static_cast<int>(aligned_.width()),
-          .count = static_cast<int>(runs_)};
+          .count = static_cast<int>(runs_),
+          .products = {}};
 }
 
 }  // namespace recurra::gpu

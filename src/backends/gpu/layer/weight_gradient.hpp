@@ -8,7 +8,7 @@ namespace recurra::gpu {
 
 // The result is too small to occupy a device, and the library splits such GEMMs badly or not at all. So the rows
 // are cut into runs, which it multiplies side by side, and a kernel adds their results in order. Short runs also keep
-// the tensor cores' truncated sums accurate.
+// the tensor cores' truncated sums accurate. That kernel also multiplies any few rows that are left over.
 class WeightGradient {
  public:
   struct Term {
@@ -41,6 +41,7 @@ class WeightGradient {
   const Runtime& runtime_;
   AlignedCopy aligned_;  // of the right side
   Term main_;
+  Term small_tail_, small_extra_;  // the rows that no GEMM takes
   Index height_;
   Index width_;
   Index element_bytes_;

@@ -41,7 +41,15 @@ struct AddParts {
 
     const auto* parts = element<const Wide<T>>(matrix.parts, matrix.part_stride, row, column);
     const long long step = matrix.part_bytes / sizeof(Wide<T>);
-    const Wide<T> sum = sum_of(matrix.count, [&](int part) { return parts[part * step]; });
+    Wide<T> sum = sum_of(matrix.count, [&](int part) { return parts[part * step]; });
+    for (const SmallProduct& product : matrix.products) {
+      const T* left = element<const T>(product.left, product.left_row_step, row, 0);
+      const T* right = static_cast<const T*>(product.right) + column;
+      sum += sum_of(product.depth, [&](int k) {
+        return widen(left[wide_product(k, product.left_depth_step)]) *
+               widen(right[wide_product(k, product.right_depth_step)]);
+      });
+    }
     static_cast<T*>(matrix.result)[index] = rounded<T>(sum);
   }
 

@@ -149,7 +149,17 @@ struct BiasArguments {
   } sides[kMostPlanes];
 };
 
-// A contiguous matrix, as the sum of `count` parts in the accumulators' type.
+// left[height, depth] . right[depth, width], too small to repay a GEMM's launch. Steps are in elements.
+struct SmallProduct {
+  const void* left;
+  const void* right;
+  int depth;
+  int left_row_step;
+  int left_depth_step;
+  int right_depth_step;
+};
+
+// A contiguous matrix, as the sum of `count` parts in the accumulators' type, and of two products.
 struct MatrixSum {
   void* result;
   int height;
@@ -158,9 +168,10 @@ struct MatrixSum {
   long long part_bytes;
   int part_stride;  // in elements, between rows
   int count;
+  SmallProduct products[2];
 };
 
-constexpr int kMostSums = 8;
+constexpr int kMostSums = 10;
 
 // The first blocks take the biases, and the rest take the matrices in turn.
 struct AddPartsArguments {
