@@ -76,9 +76,35 @@ TEST(Gradients, OfAStackMayBeMoreThanOneLaunchTakes) {
   EXPECT_EQ(launches_of(problem, Batch::dense(5, 3)).sums, 2);
 }
 
+// 1043 rows make four runs and a tail, or two of each direction and a tail.
+TEST(Gradients, OfBothDirectionsInputWeightsShareAGemm) {
+  for (const DataType type : {float32, float16}) {
+    Problem problem = problem_of(kLstm);
+    problem.type = type;
+    const test::Options options = {.input_gradients = false, .weight_gradients = {.input = true}};
+    EXPECT_EQ(launches_of(problem, Batch::dense(149, 7), options).gemms, 1);
+    EXPECT_EQ(launches_of(problem, Batch::dense(75, 7), options).gemms, 1);
+  }
+}
+
+TEST(Gradients, OfBothDirectionsRecurrentWeightsShareAGemmWhereTheRowsHoldH) {
+  const test::Options options = {.resets = 0.1, .input_gradients = false, .weight_gradients = {.recurrent = true}};
+  for (const Index steps : {75, 149}) {
+    EXPECT_EQ(launches_of(problem_of(kLstm), Batch::dense(steps, 7), options).gemms, 1);
+    EXPECT_EQ(launches_of(problem_of(kGru), Batch::dense(steps, 7), options).gemms, 2);
+  }
+}
+
+TEST(Gradients, KeepTheirSumsShortInFullPrecision) {
+  Problem problem = problem_of(kLstm);
+  problem.tf32 = false;
+  EXPECT_EQ(launches_of(problem, Batch::dense(149, 7), {.initial_state = false, .input_gradients = false}).gemms, 4);
+}
+
 TEST(Gradients, LetLargePartsTakeTurnsInTheWorkspace) {
   Problem problem = problem_of(kLstm);
   problem.input = 4000;
+  problem.tf32 = false;
   EXPECT_GT(launches_of(problem, Batch::dense(103, 5)).sums, 1);
 }
 

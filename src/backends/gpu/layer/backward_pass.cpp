@@ -1,6 +1,17 @@
 #include "backends/gpu/layer/layer_pass.hpp"
 
 namespace recurra::gpu {
+namespace {
+
+// Where a plane's run of a gradient writes. The first plane's run of a joined one writes for both.
+std::array<void*, 2> results_of(const WeightGradient& gradient, std::span<const WeightGradients> out,
+                                void* WeightGradients::*matrix, int plane, Index offset = 0) {
+  const auto of = [&](int which) { return advance(out[which].*matrix, offset); };
+  if (gradient.directions() == 1) return {of(plane), nullptr};
+  return plane == 0 ? std::array{of(0), of(1)} : std::array<void*, 2>{};
+}
+
+}  // namespace
 
 BackwardPass::BackwardPass(Runtime& runtime, const Problem& problem, Index layer, const Offer& offer,
                            const RecurrenceKernel& kernel)
@@ -30,14 +41,14 @@ void BackwardPass::run(const Call& call, const Inputs& inputs, const Gradients& 
     const void* dgates = recurrence.gradients.data[plane];
     const WeightGradients& out = gradients.weights[plane];
     if (plane < problem_.directions()) {
-      dinput_.run({dgates, x}, {}, out.input, sums);
+      dinput_.run({dgates, x}, {}, results_of(dinput_, gradients.weights, &WeightGradients::input, plane), sums);
     } else {
-      dinner_input_.run({dgates, recurrence.y.data[plane - 1]}, {}, out.input, sums);
+      dinner_input_.run({dgates, recurrence.y.data[plane - 1]}, {}, {out.input}, sums);
     }
-    sum_recurrent(recurrence, plane, out.recurrent, sums);
+    sum_recurrent(recurrence, plane, gradients.weights, sums);
     dprojection_.run({gradients_.at(call.scratch, plane, slot_width_),
                       saved_.at(gradients.reserve, plane, cell_.saved * problem_.hidden)},
-                     {}, out.projection, sums);
+                     {}, {out.projection}, sums);
   }
   sum_biases(call, gradients, sums);
 }
@@ -65,7 +76,8 @@ void BackwardPass::make_dx(const Rows& dgates, std::span<const Weights> weights,
     dx_.make_dx(dgates.data[plane], weights[plane].input, dx, plane > 0, workspace, sums.stream());
 }
 
-void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const {
+void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane, std::span<const WeightGradients> out,
+                                 Sums& sums) const {
   const auto gradients_at = [&](Index row, Index column) {
     return advance(recurrence.gradients.data[plane],
                    row * recurrence.gradients.pitch + column * size_of(problem_.type));
@@ -77,12 +89,12 @@ void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane
   const Index earlier = reversed ? problem_.batch : 0;
   const void* previous_h = keeps_previous_h_ ? gradients_at(0, slot_width_ + problem_.projection)
                                              : advance(recurrence.y.data[plane], earlier * recurrence.y.pitch);
-  const auto sum = [&](const WeightGradient& gates, Index column, void* out) {
-    gates.run({gradients_at(later, column), previous_h}, {gradients_at(first, column), recurrence.h0.data[plane]}, out,
-              sums);
+  const auto sum = [&](const WeightGradient& gates, Index column, Index offset) {
+    gates.run({gradients_at(later, column), previous_h}, {gradients_at(first, column), recurrence.h0.data[plane]},
+              results_of(gates, out, &WeightGradients::recurrent, plane, offset), sums);
   };
-  sum(dsummed_, 0, result);
-  sum(dunsummed_, gate_width_, advance(result, cell_.summed * problem_.hidden * recurrence.h0.pitch));
+  sum(dsummed_, 0, 0);
+  sum(dunsummed_, gate_width_, cell_.summed * problem_.hidden * recurrence.h0.pitch);
 }
 
 }  // namespace recurra::gpu

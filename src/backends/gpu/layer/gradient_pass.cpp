@@ -14,9 +14,9 @@ GradientPass::GradientPass(Runtime& runtime, const Problem& problem, Index layer
       keeps_previous_h_(by_windows_ || problem.resets || problem.batch_kind == BatchKind::padded ||
                         problem.rows != problem.steps * problem.batch),
       slot_width_((2 * cell_.gates - cell_.summed) * problem.hidden),
-      gradients_(scratch_, planes_, rows,
-                 slot_width_ + problem.projection + (keeps_previous_h_ ? problem.state_width() : 0), problem.type),
-      dinput_(runtime, problem, gate_width_, input_width_, {rows, gradients_.stride(), input_width_}, {}, by_windows_),
+      gradients_(lay_out_gradients(rows)),
+      dinput_(runtime, problem, gate_width_, input_width_, {rows, gradients_.stride(), input_width_}, {}, by_windows_,
+              gates_adjoin() ? WeightGradient::Beside::left : WeightGradient::Beside::nothing),
       dinner_input_(runtime, problem, gate_width_, layers_ > 1 ? problem.state_width() : 0,
                     {rows, gradients_.stride(), problem.state_width()}, {}, by_windows_),
       dsummed_(plan_recurrent(cell_.summed, rows)),
@@ -32,6 +32,12 @@ GradientPass::GradientPass(Runtime& runtime, const Problem& problem, Index layer
   }
 }
 
+Region GradientPass::lay_out_gradients(Index rows) {
+  const Index columns = slot_width_ + problem_.projection + (keeps_previous_h_ ? problem_.state_width() : 0);
+  if (problem_.directions() == 2) return Region::side_by_side(scratch_, 2, rows, columns, problem_.type);
+  return {scratch_, planes_, rows, columns, problem_.type};
+}
+
 Index GradientPass::workspace_bytes() const {
   return std::max({dx_.workspace_bytes(), dinput_.workspace_bytes(), dinner_input_.workspace_bytes(),
                    dsummed_.workspace_bytes(), dunsummed_.workspace_bytes(), dprojection_.workspace_bytes()});
@@ -41,7 +47,10 @@ WeightGradient GradientPass::plan_recurrent(int gates, Index rows) const {
   const Index height = gates * problem_.hidden;
   const Index width = problem_.state_width();
   const Index stride = gradients_.stride();
-  if (keeps_previous_h_) return {runtime_, problem_, height, width, {rows, stride, stride}, {}, by_windows_};
+  if (keeps_previous_h_) {
+    const auto beside = problem_.directions() == 2 ? WeightGradient::Beside::both : WeightGradient::Beside::nothing;
+    return {runtime_, problem_, height, width, {rows, stride, stride}, {}, by_windows_, beside};
+  }
   return {runtime_,
           problem_,
           height,

@@ -93,6 +93,11 @@ class GradientPass : public LayerPass {
   InputGemm dx_;
 
  private:
+  [[nodiscard]] Region lay_out_gradients(Index rows);
+  // Whether a row holds the two directions' gates, and nothing else.
+  [[nodiscard]] bool gates_adjoin() const {
+    return problem_.directions() == 2 && gradients_.stride() == 2 * gate_width_;
+  }
   [[nodiscard]] WeightGradient plan_recurrent(int gates, Index rows) const;
 
   Region bias_parts_;
@@ -110,7 +115,8 @@ class BackwardPass : public GradientPass {
   [[nodiscard]] Index plan_workspace() const;
   // `workspace` must hold no parts yet.
   void make_dx(const Rows& dgates, std::span<const Weights> weights, void* dx, void* workspace, Sums& sums) const;
-  void sum_recurrent(const BackwardRecurrence& recurrence, int plane, void* result, Sums& sums) const;
+  void sum_recurrent(const BackwardRecurrence& recurrence, int plane, std::span<const WeightGradients> out,
+                     Sums& sums) const;
 
   Index workspace_bytes_;
   Index workspace_;  // the kernel's, and then the GEMMs'

@@ -5,15 +5,19 @@
 namespace recurra::gpu {
 namespace {
 
+// Two tiles for each SM.
+Index runs_that_fill(Index height, Index width, int multiprocessors) {
+  constexpr Index library_tile = 128;
+  return 2 * Index{multiprocessors} / (divide_up(height, library_tile) * divide_up(width, library_tile));
+}
+
 // For each of the chunks.
 Index count_runs(Index rows, Index chunks, Index height, Index width, DataType type, int multiprocessors) {
-  constexpr Index library_tile = 128;
   constexpr Index shortest = 256;
   constexpr Index most = 256;
   // The library's 32-bit GEMMs keep their operands in the cache only over runs of about this length.
   constexpr Index cached = 2500;
-  const Index tiles = divide_up(height, library_tile) * divide_up(width, library_tile);
-  const Index wanted = std::max(2 * Index{multiprocessors} / tiles, size_of(type) > 2 ? rows / cached : 0);
+  const Index wanted = std::max(runs_that_fill(height, width, multiprocessors), size_of(type) > 2 ? rows / cached : 0);
   // The parts take an eighth of the memory of the gradients that they are made from, or a few megabytes.
   const Index bytes = std::max(chunks * rows * height * size_of(type) / 8, Index{24} << 20);
   const Index affordable = bytes / (height * width * size_of(accumulator_of(type)));
@@ -28,7 +32,7 @@ Index count_runs(Index rows, Index chunks, Index height, Index width, DataType t
 }  // namespace
 
 WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main,
-                               Term extra, bool by_windows)
+                               Term extra, bool by_windows, Beside beside)
     : runtime_(runtime),
       aligned_(runtime, problem, main.rows, width),
       main_(main),
@@ -37,37 +41,48 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
       element_bytes_(size_of(problem.type)),
       part_bytes_(round_up(height * aligned_.width() * size_of(accumulator_of(problem.type)), 16)) {
   if (height == 0 || width == 0) return;
-  const auto is_small = [&](Index rows) {
-    return !by_windows && Sums::takes_product(runtime.properties(), height, width, rows);
-  };
+  const DeviceProperties& device = runtime.properties();
+  const auto is_small = [&](Index rows) { return !by_windows && Sums::takes_product(device, height, width, rows); };
   const Index chunks = aligned_.chunks();
   if (!is_small(main.rows + extra.rows)) {
-    runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, runtime.properties().multiprocessors);
+    runs_ = count_runs(main.rows / chunks, chunks, height, width, problem.type, device.multiprocessors);
     constexpr Index waiting_bytes = 4 << 20;  // every matrix of every layer has its own parts
     if (by_windows) runs_ = std::clamp<Index>(waiting_bytes / part_bytes_, 1, runs_);
+    // Runs that only serve to fill the device can be half as many, if the directions share a launch.
+    const bool halves = (runs_ % 2 == 0 || runs_ > 8) && runs_ <= runs_that_fill(height, width, device.multiprocessors);
+    if (beside != Beside::nothing && halves && has_coarse_operands(problem, device) && extra.rows == 0 &&
+        !aligned_.copies() && is_small(main.rows % (runs_ / 2))) {
+      beside_ = beside;
+      runs_ /= 2;
+    }
     chunk_rows_ = main.rows / chunks / runs_ * runs_;
   }
-  const bool has_parts = runs_ != 1 || aligned_.copies() || by_windows;
+  const bool has_parts = runs_ != 1 || directions() > 1 || aligned_.copies() || by_windows;
   Term tail = {main.rows - chunks * chunk_rows_, main.left_stride, main.right_stride};
   if (has_parts && is_small(tail.rows)) small_tail_ = std::exchange(tail, {});
   if (has_parts && is_small(extra.rows)) small_extra_ = std::exchange(extra, {});
 
   Gemms gemms(runtime, problem, Pass::backward);
-  const auto plan = [&](const Term& term, Index columns, Index count) {
-    GemmShape shape = {height,          columns, term.rows, transposed(term.left_stride), as_stored(term.right_stride),
-                       aligned_.width()};
-    if (count > 1) {
-      shape.repeats = {count, term.rows * term.left_stride, term.rows * term.right_stride,
-                       part_bytes_ / size_of(accumulator_of(problem.type))};
-    }
-    return gemms.plan(shape, has_parts);
+  const auto shape_of = [&](const Term& term, Index columns) -> GemmShape {
+    return {height, columns, term.rows, transposed(term.left_stride), as_stored(term.right_stride), aligned_.width()};
   };
   if (runs_ > 0) {
-    body_ = plan({chunk_rows_ / runs_, main.left_stride, aligned_.copies() ? aligned_.width() : main.right_stride},
-                 aligned_.width(), runs_);
+    const Term run = {chunk_rows_ / runs_, main.left_stride, aligned_.copies() ? aligned_.width() : main.right_stride};
+    const Index part = part_bytes_ / size_of(accumulator_of(problem.type));
+    GemmShape shape = shape_of(run, aligned_.width());
+    if (beside_ == Beside::both) {
+      // The runs take the rows in turn, which puts every run of either direction half a row after the one before.
+      shape = shape_of({run.rows, runs_ * run.left_stride, runs_ * run.right_stride}, width);
+      shape.repeats = {2 * runs_, run.left_stride / 2, run.right_stride / 2, part};
+    } else {
+      shape.m *= directions();
+      if (runs_ > 1)
+        shape.repeats = {runs_, run.rows * run.left_stride, run.rows * run.right_stride, directions() * part};
+    }
+    body_ = gemms.plan(shape, has_parts);
   }
-  tail_ = plan(tail, width, 1);
-  extra_ = plan(extra, width, 1);
+  tail_ = gemms.plan(shape_of(tail, width), has_parts);
+  extra_ = gemms.plan(shape_of(extra, width), has_parts);
   if (has_parts) {
     add_parts_ = &load_kernel(runtime, add_parts_source(problem.type));
     arena_.take(by_windows ? 0 : parts_bytes());
@@ -76,29 +91,34 @@ WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index h
   library_workspace_ = arena_.take(gemms.workspace_bytes());
 }
 
-void WeightGradient::run(Operands main, Operands extra, void* result, Sums& sums) const {
-  if (result == nullptr || height_ * width_ == 0) return;
+void WeightGradient::run(Operands main, Operands extra, std::array<void*, 2> results, Sums& sums) const {
+  if ((results[0] == nullptr && results[1] == nullptr) || height_ * width_ == 0) return;
   const bool has_parts = add_parts_ != nullptr;
   void* workspace = sums.borrow(workspace_bytes(), has_parts ? parts_bytes() : 0);
-  void* parts = has_parts ? workspace : result;
-  if (!body_ && !has_parts) runtime_.zero(result, height_ * width_ * element_bytes_, sums.stream());
+  void* parts = has_parts ? workspace : results[0];
+  if (!body_ && !has_parts) runtime_.zero(parts, height_ * width_ * element_bytes_, sums.stream());
   add(main, parts, true, workspace, sums.stream());
   if (extra_ && extra.right != nullptr)
     extra_->run(extra.left, extra.right, parts, true, advance(workspace, library_workspace_), sums.stream());
-  if (!has_parts) return;
 
-  const auto product = [&](const Term& term, Operands operands, Index first_row) -> SmallProduct {
-    return {advance(operands.left, first_row * term.left_stride * element_bytes_),
-            advance(operands.right, first_row * term.right_stride * element_bytes_),
-            operands.right == nullptr ? 0 : static_cast<int>(term.rows),
-            1,
-            static_cast<int>(term.left_stride),
-            static_cast<int>(term.right_stride)};
-  };
-  MatrixSum sum = sum_of(parts, result);
-  sum.products[0] = product(small_tail_, main, main_.rows - small_tail_.rows);
-  sum.products[1] = product(small_extra_, extra, 0);
-  sums.add(sum);
+  for (int direction = 0; has_parts && direction < directions(); ++direction) {
+    if (results.at(direction) == nullptr) continue;
+    MatrixSum sum = sum_of(advance(parts, direction * part_bytes_), results.at(direction));
+    sum.products[0] = product_of(small_tail_, main, main_.rows - small_tail_.rows, direction);
+    sum.products[1] = product_of(small_extra_, extra, 0, direction);
+    sums.add(sum);
+  }
+}
+
+SmallProduct WeightGradient::product_of(const Term& term, Operands operands, Index first_row, int direction) const {
+  const Index left = beside_ == Beside::both ? term.left_stride / 2 : height_;
+  const Index right = beside_ == Beside::both ? term.right_stride / 2 : 0;
+  return {.left = advance(operands.left, (first_row * term.left_stride + direction * left) * element_bytes_),
+          .right = advance(operands.right, (first_row * term.right_stride + direction * right) * element_bytes_),
+          .depth = operands.right == nullptr ? 0 : static_cast<int>(term.rows),
+          .left_row_step = 1,
+          .left_depth_step = static_cast<int>(term.left_stride),
+          .right_depth_step = static_cast<int>(term.right_stride)};
 }
 
 void WeightGradient::add(Operands main, void* parts, bool is_first, void* workspace, void* stream) const {
@@ -125,7 +145,7 @@ MatrixSum WeightGradient::sum_of(const void* parts, void* result) const {
           .height = static_cast<int>(height_),
           .width = static_cast<int>(width_),
           .parts = parts,
-          .part_bytes = part_bytes_,
+          .part_bytes = directions() * part_bytes_,
           .part_stride = static_cast<int>(aligned_.width()),
           .count = static_cast<int>(runs_),
           .products = {}};

@@ -24,6 +24,11 @@ inline LaunchShape elementwise_shape(Index items, int planes = 1) {
 
 inline DataType accumulator_of(DataType type) { return type == DataType::float64 ? type : DataType::float32; }
 
+// Whether a GEMM's operands are so coarse that the length of its sums does not show in its error.
+inline bool has_coarse_operands(const Problem& problem, const DeviceProperties& device) {
+  return size_of(problem.type) == 2 || (problem.type == DataType::float32 && problem.tf32 && device.tf32);
+}
+
 // A matrix for each plane, within a reserve or a workspace.
 class Region {
  public:
