@@ -95,6 +95,21 @@ TEST(Gradients, OfBothDirectionsRecurrentWeightsShareAGemmWhereTheRowsHoldH) {
   }
 }
 
+// The wider input is padded, too.
+TEST(Gradients, OfTheInputTakeOneGemmForBothDirections) {
+  for (const Index input : {40, 67}) {
+    for (const DataType type : {float32, bfloat16}) {
+      Problem problem = problem_of({"", "stepwise", lstm, type, 42, 0, 0});
+      problem.input = input;
+      problem.tf32 = true;
+      const test::Options options = {.weight_gradients = {}};
+      EXPECT_EQ(launches_of(problem, Batch::dense(7, 43), options).gemms, 1);
+      // Here h lies between the directions' gates.
+      EXPECT_EQ(launches_of(problem, test::random_batch(BatchKind::padded, 7, 43), options).gemms, 2);
+    }
+  }
+}
+
 TEST(Gradients, KeepTheirSumsShortInFullPrecision) {
   Problem problem = problem_of(kLstm);
   problem.tf32 = false;

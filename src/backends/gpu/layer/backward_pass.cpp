@@ -72,8 +72,9 @@ void BackwardPass::make_dx(const Rows& dgates, std::span<const Weights> weights,
     }
     return sums.add(sum);
   }
-  for (int plane = 0; plane < directions; ++plane)
-    dx_.make_dx(dgates.data[plane], weights[plane].input, dx, plane > 0, workspace, sums.stream());
+  for (int plane = 0; plane < directions; plane += dx_.directions())
+    dx_.make_dx(dgates.data[plane], weights[plane].input, dx, plane > 0, workspace, sums.stream(),
+                weights.back().input);
 }
 
 void BackwardPass::sum_recurrent(const BackwardRecurrence& recurrence, int plane, std::span<const WeightGradients> out,

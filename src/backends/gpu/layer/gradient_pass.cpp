@@ -23,7 +23,7 @@ GradientPass::GradientPass(Runtime& runtime, const Problem& problem, Index layer
       dunsummed_(plan_recurrent(cell_.gates - cell_.summed, rows)),
       dprojection_(runtime, problem, problem.projection, problem.hidden, {rows, gradients_.stride(), saved_.stride()},
                    {}, by_windows_),
-      dx_(runtime, problem, Pass::backward, rows, input_width_, gradients_.stride()),
+      dx_(runtime, problem, Pass::backward, rows, input_width_, gradients_.stride(), gates_adjoin()),
       bias_parts_(scratch_, planes_, kernel.bias_parts(), slot_width_, DataType::float64, false) {
   // The padding of a later layer's input is the zeros that the layer before it wrote.
   if (problem.batch_kind == BatchKind::padded && layer == 0 && input_width_ > 0) {

@@ -26,6 +26,7 @@ std::vector<KernelSource> sources_around(const Problem& problem, const DevicePro
   if (problem.drops()) sources.push_back(dropout_source(problem.type));
   if (problem.training) {
     sources.push_back(add_parts_source(problem.type));
+    sources.push_back(transpose_source(problem.type));
     if (problem.batch_kind == BatchKind::padded) sources.push_back(clear_padding_source(problem.type));
   }
   return sources;

@@ -191,6 +191,17 @@ struct CopyRowsArguments {
   bool accumulate;
 };
 
+// Writes the transposes of each plane's contiguous [height, width] side by side, in `out_rows` rows. Those past `width`
+// are zero.
+struct TransposeArguments {
+  const void* in[2];
+  void* out;
+  int height;
+  int width;
+  int out_rows;
+  int out_stride;
+};
+
 // c[m, n] = op(a)[m, k] . op(b)[k, n], for each plane. Steps between planes, and strides, are in elements.
 struct GemmArguments {
   const float* a;

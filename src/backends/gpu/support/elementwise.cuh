@@ -97,4 +97,37 @@ struct CopyRows {
   }
 };
 
+// A block turns a square of kRowThreads in shared memory, so that it reads and writes along rows.
+template <class T>
+struct Transpose {
+  using Arguments = TransposeArguments;
+  static constexpr int threads = kElementwiseThreads;
+  static constexpr int side = kRowThreads;
+  static constexpr int at_once = threads / side;
+
+  RECURRA_INLINE static void run(const Arguments& arguments) {
+    const auto& [in, out, height, width, out_rows, out_stride] = arguments;
+    const unsigned across = (out_rows + side - 1) / side;
+    const int top = static_cast<int>(block_index() / across) * side;
+    const int left = static_cast<int>(block_index() % across) * side;
+    const int lane = thread_index() % side;
+    T* square = reinterpret_cast<T*>(shared_memory());
+    RECURRA_UNROLL
+    for (int i = 0; i < side; i += at_once) {
+      const int row = i + thread_index() / side;
+      T value = {};
+      if (top + row < height && left + lane < width)
+        value = *element<T>(in[plane_index()], width, top + row, left + lane);
+      square[row * (side + 1) + lane] = value;
+    }
+    sync_block();
+    RECURRA_UNROLL
+    for (int i = 0; i < side; i += at_once) {
+      const int row = i + thread_index() / side;
+      if (left + row < out_rows && top + lane < height)
+        *element<T>(out, out_stride, left + row, plane_index() * height + top + lane) = square[lane * (side + 1) + row];
+    }
+  }
+};
+
 }  // namespace recurra::gpu

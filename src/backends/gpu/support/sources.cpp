@@ -41,6 +41,7 @@ KernelSource add_parts_source(DataType type) {
 }
 
 KernelSource copy_rows_source(DataType type) { return elementwise("copy_rows", "CopyRows", type); }
+KernelSource transpose_source(DataType type) { return elementwise("transpose", "Transpose", type); }
 KernelSource dropout_source(DataType type) { return elementwise("dropout", "Dropout", type); }
 KernelSource clear_padding_source(DataType type) { return elementwise("clear_padding", "ClearPadding", type); }
 KernelSource table_source() { return source("support/elementwise", "write_table", "WriteTable"); }

@@ -23,6 +23,7 @@ KernelSource add_parts_source(DataType type);
 
 // The kernels of elementwise.cuh.
 KernelSource copy_rows_source(DataType type);
+KernelSource transpose_source(DataType type);
 KernelSource dropout_source(DataType type);
 KernelSource clear_padding_source(DataType type);
 KernelSource table_source();
