@@ -123,6 +123,15 @@ TEST(Gradients, LetLargePartsTakeTurnsInTheWorkspace) {
   EXPECT_GT(launches_of(problem, Batch::dense(103, 5)).sums, 1);
 }
 
+TEST(Gradients, OfALargeMatrixMayEndInAFewRows) {
+  Problem problem = problem_of(kGru);
+  problem.direction = Direction::forward;
+  problem.input = 4600;
+  const test::Options options = {.input_gradients = false, .weight_gradients = {.input = true}};
+  EXPECT_EQ(launches_of(problem, Batch::dense(5, 3), options).gemms, 0);
+  EXPECT_EQ(launches_of(problem, Batch::dense(103, 5), options).gemms, 1);
+}
+
 TEST(Gradients, PadRowsOfAnOddWidthForTheLibraryInPieces) {
   for (const int device : {emulator::kHopper, emulator::kSecondHopper}) {
     for (const Case& shape :

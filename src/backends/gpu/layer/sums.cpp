@@ -1,6 +1,14 @@
 #include "backends/gpu/layer/sums.hpp"
 
 namespace recurra::gpu {
+namespace {
+
+Index blocks_of(const MatrixSum& matrix) {
+  const Index rows_each = Index{matrix.height} * matrix.width < kLargeSum ? 1 : kLargeSumRows;
+  return divide_up(divide_up(matrix.height, rows_each) * matrix.width, kSumThreads);
+}
+
+}  // namespace
 
 // A thread walks the whole depth, and an SM makes about 16 multiplications a cycle, each from two loads.
 bool Sums::takes_product(const DeviceProperties& device, Index height, Index width, Index depth) {
@@ -32,7 +40,7 @@ void Sums::launch() {
   Index blocks = std::exchange(bias_blocks_, 0);
   for (int i = 0; i <= matrices; ++i) {
     waiting_.first_blocks[i] = narrow<int>(blocks, "the number of blocks");
-    if (i < matrices) blocks += divide_up(Index{waiting_.matrices[i].height} * waiting_.matrices[i].width, kSumThreads);
+    if (i < matrices) blocks += blocks_of(waiting_.matrices[i]);
   }
   if (blocks == 0) return;
   kernel_.launch(

@@ -9,48 +9,73 @@ template <class T>
 struct AddParts {
   using Arguments = AddPartsArguments;
   static constexpr int threads = kSumThreads;
-  static constexpr int in_flight = 8;
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
     const unsigned block = block_index();
     if (block < arguments.first_blocks[0]) return add_biases(arguments.biases, static_cast<int>(block));
     int index = 0;
     while (block >= arguments.first_blocks[index + 1]) ++index;
-    add_matrix(arguments.matrices[index], block - arguments.first_blocks[index]);
+    const MatrixSum& matrix = arguments.matrices[index];
+    const long long item = static_cast<long long>(block - arguments.first_blocks[index]) * threads + thread_index();
+    if (wide_product(matrix.height, matrix.width) < kLargeSum) return add_matrix<1>(matrix, item);
+    add_matrix<kLargeSumRows>(matrix, item);
   }
 
-  // The sum of term(0) to term(count - 1), with several loads in flight.
-  template <class Term>
-  RECURRA_INLINE static auto sum_of(int count, Term term) {
-    decltype(term(0)) sum = 0;
-    for (int first = 0; first < count; first += in_flight) {
-      decltype(sum) some = 0;
+  // Adds `count` terms to each sum, with several loads in flight. next(terms) reads one for each.
+  template <class V, int kSums, class Next>
+  RECURRA_INLINE static void add_terms(Values<V, kSums>& sums, int count, Next next) {
+    constexpr int in_flight = kSums == 1 ? 8 : 4;
+    RECURRA_NO_UNROLL
+    for (; count > 0; count -= in_flight) {
+      Values<V, kSums> terms[in_flight] = {};
       RECURRA_UNROLL
-      for (int i = 0; i < in_flight; ++i) some += first + i < count ? term(first + i) : 0;
-      sum += some;
+      for (int i = 0; i < in_flight; ++i) {
+        if (i < count) next(terms[i]);
+      }
+      RECURRA_UNROLL
+      for (int k = 0; k < kSums; ++k) {
+        V some = 0;
+        RECURRA_UNROLL
+        for (int i = 0; i < in_flight; ++i) some += terms[i][k];
+        sums[k] += some;
+      }
     }
-    return sum;
   }
 
-  // A thread takes one element.
-  RECURRA_INLINE static void add_matrix(const MatrixSum& matrix, unsigned block) {
-    const long long index = static_cast<long long>(block) * threads + thread_index();
-    if (index >= wide_product(matrix.height, matrix.width)) return;
-    const int row = static_cast<int>(index / matrix.width);
-    const int column = static_cast<int>(index - wide_product(row, matrix.width));
+  // A thread takes one column of kRows rows.
+  template <int kRows>
+  RECURRA_INLINE static void add_matrix(const MatrixSum& matrix, long long item) {
+    const int first_row = static_cast<int>(item / matrix.width) * kRows;
+    const int column = static_cast<int>(item % matrix.width);
+    if (first_row >= matrix.height) return;
+    // Past the last row it reads that row again.
+    const int last = matrix.height - 1 - first_row;
+    const auto row = [&](int k) { return k < last ? k : last; };
+    using Column = Values<Wide<T>, kRows>;
 
-    const auto* parts = element<const Wide<T>>(matrix.parts, matrix.part_stride, row, column);
-    const long long step = matrix.part_bytes / sizeof(Wide<T>);
-    Wide<T> sum = sum_of(matrix.count, [&](int part) { return parts[part * step]; });
+    Column sums = {};
+    const auto* part = element<const Wide<T>>(matrix.parts, matrix.part_stride, first_row, column);
+    add_terms(sums, matrix.count, [&](Column& terms) {
+      RECURRA_UNROLL
+      for (int k = 0; k < kRows; ++k) terms[k] = part[wide_product(row(k), matrix.part_stride)];
+      part += matrix.part_bytes / sizeof(Wide<T>);
+    });
+    RECURRA_NO_UNROLL
     for (const SmallProduct& product : matrix.products) {
-      const T* left = element<const T>(product.left, product.left_row_step, row, 0);
+      const T* left = element<const T>(product.left, product.left_row_step, first_row, 0);
       const T* right = static_cast<const T*>(product.right) + column;
-      sum += sum_of(product.depth, [&](int k) {
-        return widen(left[wide_product(k, product.left_depth_step)]) *
-               widen(right[wide_product(k, product.right_depth_step)]);
+      add_terms(sums, product.depth, [&](Column& terms) {
+        RECURRA_UNROLL
+        for (int k = 0; k < kRows; ++k)
+          terms[k] = widen(left[wide_product(row(k), product.left_row_step)]) * widen(*right);
+        left += product.left_depth_step;
+        right += product.right_depth_step;
       });
     }
-    static_cast<T*>(matrix.result)[index] = rounded<T>(sum);
+    RECURRA_UNROLL
+    for (int k = 0; k < kRows; ++k) {
+      if (k <= last) *element<T>(matrix.result, matrix.width, first_row + k, column) = rounded<T>(sums[k]);
+    }
   }
 
   // A block takes kRowThreads columns of one plane, and deals their parts to its threads.
@@ -63,9 +88,13 @@ struct AddParts {
     const int column = block % blocks * kRowThreads + thread_index() % kRowThreads;
     const int run = thread_index() / kRowThreads;
 
-    const double* first = element<const double>(side.partial_sums, columns, run, column);
-    double sum = sum_of(column < columns ? (parts - run + runs - 1) / runs : 0,
-                        [&](int i) { return first[wide_product(i * runs, columns)]; });
+    Values<double, 1> of_run = {};
+    const double* part = element<const double>(side.partial_sums, columns, run, column);
+    add_terms(of_run, column < columns ? (parts - run + runs - 1) / runs : 0, [&](Values<double, 1>& term) {
+      term[0] = *part;
+      part += wide_product(runs, columns);
+    });
+    double sum = of_run[0];
     auto* of_threads = reinterpret_cast<double*>(shared_memory());
     of_threads[thread_index()] = sum;
     sync_block();

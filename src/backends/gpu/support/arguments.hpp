@@ -172,6 +172,9 @@ struct MatrixSum {
 };
 
 constexpr int kMostSums = 10;
+// From so many elements on, each thread takes several rows.
+constexpr int kLargeSum = 1 << 18;
+constexpr int kLargeSumRows = 4;
 
 // The first blocks take the biases, and the rest take the matrices in turn.
 struct AddPartsArguments {
