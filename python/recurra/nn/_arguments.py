@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 from recurra import _core
 from recurra.nn._call import FIRST_WEIGHT, Ambient, Call, Operands, Settings, Stack
 from recurra.nn._engine import DATA_TYPES
+from recurra.nn._guard import Guard
 
 _INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (64, 32, 16, 8)]
 
@@ -26,13 +27,13 @@ def settings_of(stack: Stack, resets: bool, ambient: Ambient, dtype: torch.dtype
 @functools.lru_cache(maxsize=256)
 def _describe(
     stack: Stack, resets: bool, cell_states: bool, ambient: Ambient, dtype: torch.dtype, device: torch.device
-) -> tuple[Call, list[tuple[int, ...]], torch.dtype | None]:
-    """The call, the shapes of its weights, and their type, which is None if the engine lacks it."""
+) -> tuple[Call, list[tuple[int, ...]], torch.dtype | None, Guard]:
+    """The call, the shapes of its weights, their type, which is None if the engine lacks it, and their guard."""
     if device.type not in ("cpu", "cuda", "meta"):
         raise NotImplementedError(f"input is on {device}; Recurra runs on cpu and cuda devices")
     settings = settings_of(stack, resets, ambient, dtype, device)
     shapes = list(settings.weight_shapes().values())
-    return Call(settings, None, cell_states), shapes, dtype if dtype in DATA_TYPES else None
+    return Call(settings, None, cell_states), shapes, dtype if dtype in DATA_TYPES else None, Guard()
 
 
 def _require_tensor(name: str, value: object) -> None:
@@ -203,12 +204,14 @@ def prepare(
         x, h0, c0, *weights = autocast(x, (h0, c0, *weights))
 
     device = x.device
-    call, shapes, dtype = _describe(stack, resets is not None, cell_states, ambient, x.dtype, device)
+    call, shapes, dtype, checked = _describe(stack, resets is not None, cell_states, ambient, x.dtype, device)
     if len(weights) != len(shapes):
         _refuse_weights(weights, x, call.settings)
-    for index, weight in enumerate(weights):
-        if weight is None or weight.dtype is not dtype or weight.shape != shapes[index] or weight.device != device:
-            _refuse_weights(weights, x, call.settings)
+    if not checked.accepts(*weights):
+        for weight, expected in zip(weights, shapes, strict=True):
+            if weight is None or weight.dtype is not dtype or weight.shape != expected or weight.device != device:
+                _refuse_weights(weights, x, call.settings)
+        checked.learn(weights)
     if h0 is not None or c0 is not None:
         _, _, hidden, projection, count, direction, _, _, _ = stack
         if direction == "both":

@@ -68,7 +68,10 @@ def pull_back(
 def _pull_back(ctx: Any, gradients: Tensors, transformed: bool) -> Tensors:
     """The backward of a forward whose context saved y, the reserve and the operands."""
     y, reserve, *operands = ctx.saved_tensors
-    return None, *pull_back(ctx.call, ctx.needs_input_grad[1:], y, reserve, gradients, operands, transformed)
+    needs = ctx.needs_input_grad[1:]
+    if not transformed and is_plain_backward(gradients):
+        return None, *_engine.backward(ctx.call, needs, y, reserve, gradients, operands)
+    return None, *pull_back(ctx.call, needs, y, reserve, gradients, operands, transformed)
 
 
 class _Eager(torch.autograd.Function):

@@ -13,6 +13,7 @@ from torch import Tensor, strided
 from recurra import _core
 from recurra.nn import _events
 from recurra.nn._call import FIRST_WEIGHT, Call, Operands, Settings, Tensors
+from recurra.nn._guard import Guard
 
 DATA_TYPES = {getattr(torch, kind.name): kind for kind in _core.DataType}
 
@@ -70,6 +71,7 @@ class Planned:
             self.gradients = [x, self.hn, self.cn, None, None, None, *_weight_layouts(settings, dtype)]
         self.dense = _core.Batch.dense(steps, batch)
         self.gpu = device.index if device.type == "cuda" else None
+        self.dense_weights = Guard()
         self.plan = None
         self.forward_elements = self.backward_elements = self.reserve_bytes = 0
         if device.type == "meta":
@@ -186,6 +188,18 @@ def _locate(tensors: Operands) -> tuple[Operands, list[int]]:
     return kept, at
 
 
+def _locate_weights(dense: Guard, weights: Operands) -> tuple[Operands, list[int]]:
+    """As `_locate`, and quicker for weights like some that it has read in place."""
+    if dense.accepts(*weights):
+        at = [*map(Tensor.data_ptr, weights)]
+        if all(at) and math.gcd(*at) % _WIDEST_ELEMENT == 0:
+            return weights, at
+    kept, at = _locate(weights)
+    if kept is weights:
+        dense.learn(weights)
+    return kept, at
+
+
 def _copy(tensor: Tensor) -> Tensor:
     if tensor.layout is not strided:
         return tensor.to_dense().contiguous()
@@ -222,13 +236,14 @@ def run_forward(
     _events.forward(planned)
     if planned.plan is not None:
         workspace = empty((planned.forward_elements,), (1,), planned.dtype) if planned.forward_elements else None
-        _kept, at = _locate(operands)
+        _kept, at = _locate(operands[:FIRST_WEIGHT])
+        _weights, weights_at = _locate_weights(planned.dense_weights, operands[FIRST_WEIGHT:])
         with_room(
             _events.named("recurra::rnn", planned.plan.forward),
             batch,
             stream,
             0 if workspace is None else workspace.data_ptr(),
-            at[FIRST_WEIGHT:],
+            weights_at,
             (at[0], at[1], at[2], at[4], at[5]),
             y.data_ptr(),
             hn.data_ptr(),
@@ -264,14 +279,15 @@ def run_backward(
     _events.backward(planned, needs)
     if planned.plan is not None:
         workspace = empty((planned.backward_elements,), (1,), planned.dtype)
-        _kept, at = _locate((y, reserve, *gradients, *operands))
+        _kept, at = _locate((y, reserve, *gradients, *operands[:FIRST_WEIGHT]))
+        _weights, weights_at = _locate_weights(planned.dense_weights, operands[FIRST_WEIGHT:])
         given_at, at, results_at = at[:6], at[6:], addresses(results)
         with_room(
             _events.named("recurra::rnn_backward", planned.plan.backward),
             batch,
             stream,
             workspace.data_ptr(),
-            at[FIRST_WEIGHT:],
+            weights_at,
             (at[0], at[1], at[2], at[4], at[5]),
             given_at[0],
             given_at[1],

@@ -14,10 +14,9 @@ from torch.autograd import forward_ad
 
 from recurra.nn import _autograd, _engine, _events
 from recurra.nn._call import FIRST_WEIGHT, Ambient, Call, Operands, Stack
-from recurra.nn._tracers import is_transformed
+from recurra.nn._guard import Guard
 
 _MOST = 256
-_TensorGuards = torch._C._dynamo.guards.TensorGuards
 _address_of = Tensor.data_ptr
 _known: dict[Any, tuple[Callable[..., bool], _engine.Planned, int]] = {}  # with the number of tensors
 
@@ -63,12 +62,10 @@ def run(key: Any, x: Tensor, h0: Tensor, c0: Tensor | None, weights: Operands) -
 def remember(key: Any, x: Tensor, call: Call, operands: Operands) -> None:
     """`call` and `operands` are what the checks made of x."""
     tensors = _tensors_of(x, operands[1], operands[2], operands[FIRST_WEIGHT:])
-    if call.settings.dropout or _autograd.records_gradients(tensors) or is_transformed():
+    if call.settings.dropout or _autograd.records_gradients(tensors) or torch._C._is_any_autocast_enabled():
         return
-    plain = all(type(each) in (Tensor, torch.nn.Parameter) and _engine.is_dense(each) for each in tensors)
-    # A guard refuses a tensor that comes twice.
-    if plain and len({*map(id, tensors)}) == len(tensors) and not torch._C._is_any_autocast_enabled():
+    guard = Guard()
+    if guard.learn(tensors) and all(map(_engine.is_dense, tensors)):
         if len(_known) >= _MOST:
             _known.clear()
-        guard = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        _known[key] = guard, _engine.plan(call, operands[0], None, False)[0], len(tensors)
+        _known[key] = guard.accepts, _engine.plan(call, operands[0], None, False)[0], len(tensors)
