@@ -38,8 +38,7 @@ class Consumer {
       wait_for(Team<S>::filled(turn), turn / S.stages % 2);
       RECURRA_UNROLL
       for (int lot = 0; lot < S.lots; ++lot) step(turn, lot);
-      sync_warp();
-      if (lane_index() == 0) arrive(Team<S>::emptied(turn));
+      arrive(Team<S>::emptied(turn));
     }
     RECURRA_UNROLL
     for (int lot = 0; lot < S.lots; ++lot) exchanges_[lot].finish(lot);

@@ -56,8 +56,7 @@ class Producer {
       if (lane_index() < kSequences) note(stage, lane_index()) = note_of(at.row, entry);
       sync_warp();
       fill(stage, at.row);
-      sync_warp();
-      if (lane_index() == 0) arrive(Team<S>::filled(turn));
+      arrive(Team<S>::filled(turn));
     }
     clear_padding();
   }

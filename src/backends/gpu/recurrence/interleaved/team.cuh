@@ -80,8 +80,8 @@ class Team {
   RECURRA_INLINE void open_barriers() const {
     RECURRA_UNROLL
     for (int turn = 0; turn < S.stages; ++turn) {
-      initialize_in_block(filled(turn), 1);
-      initialize_in_block(emptied(turn), busy_warps());
+      initialize_in_block(filled(turn), kLanes);
+      initialize_in_block(emptied(turn), busy_warps() * kLanes);
     }
     RECURRA_UNROLL
     for (int i = 0; i < 2 * S.lots; ++i) initialize_in_block(barrier(i), 1);
