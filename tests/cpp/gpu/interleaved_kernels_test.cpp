@@ -78,7 +78,7 @@ void expect_forward_agreement(const FusedCase& shape, Adjust adjust) {
   adjust(operands);
   const test::Report report = test::compare(problem, batch, operands);
   for (const test::TensorError& each : report.errors)
-    EXPECT_TRUE(each.passes() || (each.name != "y" && each.name != "cn")) << shape << report;
+    EXPECT_TRUE(each.passes() || each.name.starts_with("d")) << shape << report;
 }
 
 TEST(InterleavedKernels, FollowAStateOfAnySize) {
@@ -98,6 +98,19 @@ TEST(InterleavedKernels, FollowAStateOfAnySize) {
   expect_forward_agreement(kCases[0], [](test::Operands& operands) { operands.h0.back() = -INFINITY; });
 }
 
+// A reset makes the state faint at once. If that is for the last three steps, the final state shows any error.
+TEST(InterleavedKernels, FollowAStateThatJumpsInSize) {
+  for (const FusedCase& shape : {kCases[0], kCases[1]}) {
+    for (const Index first : {1, 2}) {
+      expect_forward_agreement(shape, [&](test::Operands& operands) {
+        operands.resets.assign(operands.x.size() / shape.input, 0);
+        std::fill_n(operands.resets.begin() + first * 3, 3, 1);
+        for (Index i = 0; i < 9 * shape.input; ++i) operands.x[first * 3 * shape.input + i] *= 0x1p-60;
+      });
+    }
+  }
+}
+
 TEST(InterleavedKernels, KeepFeaturesOfVeryDifferentSizes) {
   for (const FusedCase& shape : {kCases[0], kCases[1]}) {
     expect_forward_agreement(shape, [&](test::Operands& operands) {
@@ -107,6 +120,11 @@ TEST(InterleavedKernels, KeepFeaturesOfVeryDifferentSizes) {
       }
     });
   }
+}
+
+TEST(InterleavedKernels, LetAnInfiniteWeightSaturateOnlyItsOwnGate) {
+  for (const FusedCase& shape : {kCases[0], kCases[1]})
+    expect_forward_agreement(shape, [](test::Operands& operands) { operands.weights[0].input[3] = INFINITY; });
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ class Scale {
   [[nodiscard]] RECURRA_INLINE float down_for_inputs() const { return float_of(exponent_ - (28U << 23)); }
   [[nodiscard]] RECURRA_INLINE float down_for_weights() const { return float_of(exponent_); }
 
+  [[nodiscard]] RECURRA_INLINE int power() const { return static_cast<int>(exponent_ >> 23) - 127; }
   // Suits values 2^by times as large, as far as float32 goes. Returns whether that is a change.
   RECURRA_INLINE bool shift(int by) {
     const int wanted = static_cast<int>(exponent_ >> 23) + by;

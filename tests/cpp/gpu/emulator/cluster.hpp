@@ -64,9 +64,9 @@ class Cluster final : private Processor {
   // What an Mbarrier holds.
   struct Phase {
     std::int32_t bytes_due;
-    std::uint8_t signature;
-    std::uint8_t parity;
-    std::uint8_t count, arrived;
+    std::uint32_t signature : 8;
+    std::uint32_t parity : 1;
+    std::uint32_t count : 11, arrived : 11;
   };
 
   struct Message {

@@ -175,6 +175,12 @@ inline unsigned shuffle(unsigned value, int lane) {
   emulator::across_warp<emulator::Shuffle, emulator::Shuffle::combine>(operands);
   return operands.result;
 }
+inline unsigned transposed_in_warp(unsigned pair) {
+  const int g = thread_index() % 32 / 4, q = thread_index() % 4;
+  const auto of_row = [&](int row) { return shuffle(pair, 4 * row + g / 2) >> g % 2 * 16 & 0xffff; };
+  const unsigned low = of_row(2 * q);
+  return low | of_row(2 * q + 1) << 16;
+}
 inline void sync_warp() {
   emulator::current->warp_collective(nullptr, [](void* const* /*lanes*/) {});
 }

@@ -126,7 +126,7 @@ void Cluster::initialize(void* arrivals) {
 }
 
 void Cluster::initialize_in_block(void* arrivals, int count) {
-  const Phase first = {0, kInitialized, 0, static_cast<std::uint8_t>(count), 0};
+  const Phase first = {0, kInitialized, 0, static_cast<std::uint32_t>(count), 0};
   std::memcpy(checked(address_in(-1, arrivals), sizeof first), &first, sizeof first);
 }
 

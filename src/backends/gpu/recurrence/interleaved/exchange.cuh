@@ -4,7 +4,8 @@
 // what every reader of that set sent after reading it.
 //
 // In float32, a sequence's h travels as float16 under one scale, which stays from step to step. Every warp reads all of
-// h, so all see alike when it has left the range. They then change the scale, and send the same h again.
+// h, so all see alike when it has left the range. They then change the scale, and send the same h again. Neither cell
+// lets h grow beyond 1, so most steps need only see that a few of its values are not faint.
 #pragma once
 
 #include "backends/gpu/recurrence/interleaved/slabs.cuh"
@@ -13,25 +14,24 @@
 
 namespace recurra::gpu::interleaved {
 
-// A thread's addresses, for the first set of the first lot.
+// A thread's addresses, for the first set of the first lot. It sends two units of the sequence that it reads.
 template <Tiling S>
 struct Places {
-  static constexpr int kPeers = kLanes / S.columns;  // that one store of a warp reaches
+  // Where a sequence has two columns, each goes to a peer of its own.
+  static constexpr int kPeers = 2 / S.sides();
 
-  unsigned char* written;   // its two sequences' h, among the warp's outgoing
-  unsigned char* outgoing;  // the 16 bytes that it sends
-  unsigned char* landing;   // of those
+  unsigned char* landing;
   unsigned char* operand;
-  int first_peer = pinned(lane_index() / S.columns);
   bool leads = pinned(thread_index()) == 0;
 
+  RECURRA_INLINE static int copy() { return lane_index() / 4 % kPeers; }
+
   RECURRA_INLINE Places(int rank, int warp) {
-    const auto place = [](int offset) { return pinned_in_shared(shared_memory() + offset); };
-    const int lane = lane_index(), own = S.outgoing_at() + warp * kMostColumns * 16;
-    written = place(own + Columns<S>::own(0) * 16 + lane / 4 * 2);
-    outgoing = place(own + lane % S.columns * 16);
-    landing = place(S.sets_at() + (rank * S.warps + warp) * S.h_pitch() + lane % S.columns * 16);
-    operand = place(S.sets_at() + lane % 4 * S.h_pitch() + Columns<S>::read() * 16);
+    const auto place = [](int offset) {
+      return pinned_in_shared(shared_memory() + S.sets_at() + Columns<S>::read() * 16 + offset);
+    };
+    landing = place((rank * S.warps + warp) * S.h_pitch() + lane_index() % 4 * 4);
+    operand = place(lane_index() % 4 * S.h_pitch());
   }
 };
 
@@ -41,8 +41,9 @@ class Exchange {
   static constexpr int kBlocks = S.blocks();
   static constexpr int kSetBytes = S.set_bytes();
   static constexpr int kPitch = S.h_pitch();
-  // As float16's bits. A sequence's largest value should lie from the first up to the second.
-  static constexpr unsigned kLeast = 0x4c00, kInfinity = 0x7c00;
+  // As float16's bits. A sequence's largest value should lie from the first up to infinity.
+  static constexpr unsigned kLeast = 0x2000, kNearInfinity = 0x7800, kInfinity = 0x7c00;
+  static constexpr unsigned kNotFaint = 0x60006000;  // a pair has one of these bits if either reaches kLeast
 
  public:
   // `h_of` gives the h of each of this lane's cells. Each call is followed by one of receive(), and the last by
@@ -50,17 +51,16 @@ class Exchange {
   template <class HOf>
   RECURRA_INLINE void send(const Places<S>& places, int lot, HOf h_of) const {
     constexpr int peers = Places<S>::kPeers;
-    RECURRA_UNROLL
-    for (int side = 0; side < S.sides(); ++side)
-      place_as<Number>(places.written + 16 * side) = narrowed(h_of(side), side);
-    sync_warp();
-    const Words4 packet = place_as<Words4>(places.outgoing);
+    const unsigned low = narrowed(h_of(0), 0).bits, high = peers == 1 ? narrowed(h_of(1), 1).bits : low;
+    const unsigned pair = transposed_in_warp(low | high << 16);
     Mbarrier* arrivals = Team<S>::arrivals(lot, round_ % 2);
-    RECURRA_UNROLL
-    for (int start = 0; start < kBlocks; start += peers) {
-      const int peer = start + places.first_peer;
-      if ((peers * S.columns == kLanes && start + peers <= kBlocks) || peer < least(start + peers, kBlocks))
-        gpu::send(address_in(peer, places.landing + set_at(lot)), address_in(peer, arrivals), packet);
+    if (!Columns<S>::is_spare()) {
+      RECURRA_UNROLL
+      for (int i = 0; i < kBlocks; i += peers) {
+        const int peer = i + Places<S>::copy();
+        if (i + peers <= kBlocks || peer < kBlocks)
+          gpu::send(address_in(peer, places.landing + set_at(lot)), address_in(peer, arrivals), pair);
+      }
     }
     if (places.leads) expect_bytes(arrivals, S.team_warps() * S.columns * 16);
     sync_warp();
@@ -68,28 +68,23 @@ class Exchange {
 
   RECURRA_INLINE void finish(int lot) const { wait_for(Team<S>::arrivals(lot, round_ % 2), round_ / 2 % 2); }
 
-  // Multiplies the team's h.
+  // Multiplies the team's h. `counts` says whether any cell uses the product of the sequence that this lane reads.
   template <class HOf>
-  RECURRA_INLINE auto receive(const Places<S>& places, int lot, const Slabs<T, S>& slabs, HOf h_of) {
+  RECURRA_INLINE auto receive(const Places<S>& places, int lot, const Slabs<T, S>& slabs, bool counts, HOf h_of) {
     while (true) {
       const unsigned char* operands = settled_in_shared(places.operand + set_at(lot));
+      const auto operand_of = [&](int slab) {
+        return exists(slab) ? place_as<const Words4>(operands + 4 * slab * kPitch) : Words4{};
+      };
       finish(lot);
       ++round_;
-      unsigned pair = 0;
-      const auto sums = slabs.template multiply_by<false>([&](int slab) {
-        const bool exists =
-            Columns<S>::reads() && (4 * slab + 4 <= S.team_warps() || 4 * slab + lane_index() % 4 < S.team_warps());
-        const Words4 words = exists ? place_as<const Words4>(operands + 4 * slab * kPitch) : Words4{};
-        if constexpr (S.scaled()) {
-          const unsigned own = larger_halves(larger_halves(words.x, words.y), larger_halves(words.z, words.w));
-          pair = slab == 0 ? own : larger_halves(pair, own);
-        }
-        return words;
-      });
-      const unsigned largest = larger(pair & 0x7fff, pair >> 16 & 0x7fff);
-      if (!S.scaled() || !any_lane(largest - 1 < kLeast - 1 || largest == kInfinity)) [[likely]]
+      const Words4 few = operand_of(0);
+      const bool doubts =
+          S.scaled() && any_lane(counts && exists(0) && ((few.x | few.y | few.z | few.w) & proof_) == 0);
+      const auto sums = slabs.template multiply_by<false>(operand_of);
+      if (!doubts) [[likely]]
         return sums;
-      if (!rescale(largest)) return sums;
+      if (!rescale(largest_of(operand_of))) return sums;
       send(places, lot, h_of);
     }
   }
@@ -99,6 +94,10 @@ class Exchange {
  private:
   [[nodiscard]] RECURRA_INLINE int set_at(int lot) const { return 2 * lot * kSetBytes + round_ % 2 * kSetBytes; }
 
+  RECURRA_INLINE static bool exists(int slab) {
+    return 4 * slab + 4 <= S.team_warps() || 4 * slab + lane_index() % 4 < S.team_warps();
+  }
+
   // Only zero becomes zero, so that the faintest h shows.
   [[nodiscard]] RECURRA_INLINE Number narrowed(float h, int side) const {
     if constexpr (!S.scaled()) return rounded<Number>(h);
@@ -106,22 +105,41 @@ class Exchange {
     return rounded<Number>(magnitude_of(scaled) < 0x1p-24F && h != 0 ? 0x1p-24F : scaled);
   }
 
-  // `largest` is of the lane's quarter of the sequence that it read. Returns whether any scale has changed. No change
+  // Of the sequence that the lane reads.
+  template <class OperandOf>
+  RECURRA_INLINE static unsigned largest_of(OperandOf operand_of) {
+    unsigned pair = 0;
+    RECURRA_NO_UNROLL
+    for (int slab = 0; slab < S.h_slabs(); ++slab) {
+      const Words4 words = operand_of(slab);
+      pair = larger_halves(pair, larger_halves(larger_halves(words.x, words.y), larger_halves(words.z, words.w)));
+    }
+    unsigned largest = larger(pair & 0x7fff, pair >> 16 & 0x7fff);
+    largest = larger(largest, shuffle(largest, lane_index() ^ 1));
+    return larger(largest, shuffle(largest, lane_index() ^ 2));
+  }
+
+  // Returns whether any scale has changed. A change stops at the first scale, which suits values up to 1. No other
   // overshoots the range, and none helps a NaN.
   RECURRA_INLINE bool rescale(unsigned largest) {
-    largest = larger(largest, shuffle(largest, lane_index() ^ 1));
-    largest = larger(largest, shuffle(largest, lane_index() ^ 2));
-    bool changed = false;
+    bool changed = false, may_overflow = largest >= kNearInfinity;
     RECURRA_UNROLL
     for (int side = 0; side < S.sides(); ++side) {
       const unsigned own = shuffle(largest, (lane_index() % 4 * 2 + side) * 4);
-      const int shift = own == kInfinity ? 10 : (own - 1 < kLeast - 1 ? static_cast<int>(own >> 10) - 28 : 0);
+      const int power = scales_[side].power(), down = static_cast<int>(own >> 10) - 28;
+      int shift = 0;
+      if (own == kInfinity) shift = power < 0 ? -power : 10;
+      if (own > 0 && own < kLeast) shift = power > 0 && power + down < 0 ? -power : down;
       changed |= scales_[side].shift(shift);
+      may_overflow |= power < 0;
     }
-    return any_lane(changed);
+    changed = any_lane(changed);
+    proof_ = any_lane(changed || may_overflow) ? 0 : kNotFaint;
+    return changed;
   }
 
   unsigned round_ = 0;
+  unsigned proof_ = 0;  // the bits that show a sequence to be in range; none, while it might overflow
   Scale scales_[2] = {Scale(0x3f800000), Scale(0x3f800000)};
 };
 

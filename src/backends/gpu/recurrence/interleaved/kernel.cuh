@@ -23,6 +23,7 @@ class Consumer {
         places_(team.rank, warp),
         unit_(recurrence_, team.plane, (team.rank * S.warps + warp) * kWarpUnits + lane_index() / 4),
         notes_(pinned_in_shared(Team<S>::stage(0) + Columns<S>::own(0) * kNoteBytes)),
+        read_note_(pinned_in_shared(Team<S>::stage(0) + Columns<S>::read() * kNoteBytes)),
         inputs_(pinned_in_shared(
             Team<S>::stage(0) + kRowsAt +
             (S.fused() ? Columns<S>::read() * kPitch + lane_index() % 4 * 16
@@ -65,9 +66,8 @@ class Consumer {
   [[nodiscard]] RECURRA_INLINE Sums input_terms(const unsigned char* inputs, const Note* notes) const {
     Sums terms;
     if constexpr (S.fused()) {
-      terms = slabs_.template multiply_by<true>([&](int slab) {
-        return Columns<S>::reads() ? place_as<const Words4>(inputs + slab * kSlabDepth * 2) : Words4{};
-      });
+      terms = slabs_.template multiply_by<true>(
+          [&](int slab) { return place_as<const Words4>(inputs + slab * kSlabDepth * 2); });
     }
     RECURRA_UNROLL
     for (int side = 0; side < S.sides(); ++side) {
@@ -91,9 +91,10 @@ class Consumer {
     Entry entries[2];
     RECURRA_UNROLL
     for (int side = 0; side < S.sides(); ++side) entries[side] = has_cell() ? notes[side].entry : Entry::none;
+    const Entry read = reinterpret_cast<const Note*>(read_note_ + stage)[lot * kMostColumns].entry;
     const Sums terms = input_terms(inputs_ + stage + lot * S.columns * kPitch, notes);
 
-    Sums product = exchanges_[lot].receive(places_, lot, slabs_, h_of(lot));
+    Sums product = exchanges_[lot].receive(places_, lot, slabs_, read == Entry::carried, h_of(lot));
 
     typename Unit::Step steps[2];
     RECURRA_UNROLL
@@ -134,7 +135,8 @@ class Consumer {
   const Slabs<T, S> slabs_;
   const Places<S> places_;
   const Unit unit_;
-  const unsigned char* notes_;  // these two are in the first stage, for the first lot
+  const unsigned char* notes_;  // these three are in the first stage, for the first lot
+  const unsigned char* read_note_;
   const unsigned char* inputs_;
   Exchange<T, S> exchanges_[S.lots];
   typename Unit::State states_[S.lots][2] = {};

@@ -47,7 +47,7 @@ class Launcher final : public RecurrenceKernel {
         arguments.recurrence.y.data[plane] = inner_outputs_.at(scratch, plane);
     }
     if (!recurrence.resumes) {
-      pack_.launch({.blocks = static_cast<unsigned>(tiling_.blocks() * (tiling_.fused() ? 2 : 1)),
+      pack_.launch({.blocks = static_cast<unsigned>(tiling_.team_warps() * (tiling_.fused() ? 2 : 1)),
                     .planes = static_cast<unsigned>(weights.size()),
                     .threads = kPackThreads,
                     .shared_bytes = kPackThreads / kLanes * tiling_.feature_scale_bytes()},
@@ -57,8 +57,8 @@ class Launcher final : public RecurrenceKernel {
   }
   void run(const BackwardRecurrence& /*recurrence*/, std::span<const Weights> /*weights*/, void* /*scratch*/,
            void* /*stream*/) const override {
- fail(ErrorKind::invalid_argument, "the kernel with interleaved gates is planned only for the forward pass");
-}
+    fail(ErrorKind::invalid_argument, "the kernel with interleaved gates is planned only for the forward pass");
+  }
 
  private:
   Tiling tiling_;

@@ -8,7 +8,7 @@
 
 namespace recurra::gpu::interleaved {
 
-// Two blocks serve each block of a team, one for each matrix. A warp takes a row at a time.
+// Two blocks serve each warp of a team, one for each matrix. A warp here takes whole rows.
 //
 // Lane 4g + q of a slab has the inputs from 8q to 8q + 7 of unit g. Gates go in pairs, as the upper and lower rows of
 // two fragments: one for the first four of those inputs, and one for the rest. A last, odd gate has the first four in
@@ -18,82 +18,79 @@ struct Pack {
   using Arguments = SlabArguments;
   static constexpr int threads = kPackThreads;
   static constexpr int kWarps = threads / kLanes;
-  static constexpr int kRows = S.gates * S.units();
+  static constexpr int kRows = S.gates * kWarpUnits;
+  static_assert(kWarps % kWarpUnits == 0);
 
-  // A team's block's rows of one matrix.
-  struct Matrix {
-    const T* weights;
-    int rank;
-    int width;
-    int remainders_at;
+  RECURRA_INLINE static int team_warp() { return static_cast<int>(block_index() % S.team_warps()); }
 
-    [[nodiscard]] RECURRA_INLINE float at(int row, int depth) const {
-      const int unit = rank * S.units() + row % S.units();
-      const int input = depth >= remainders_at ? depth - remainders_at : depth;
-      const bool exists = unit < S.hidden && input < width;
-      return exists ? widen(*element<const T>(weights, width, row / S.units() * S.hidden + unit, input)) : 0;
-    }
-  };
+  // An infinite weight sets no feature's scale, and meets no remainder, which might be zero or have the other sign.
+  RECURRA_INLINE static float finite_part(float weight) { return Scale::magnitude(weight) < 0x7f800000U ? weight : 0; }
 
-  // A feature's scale moves from its weights to its values, which are then as large as what they add to a gate. So a
-  // row's largest value drowns only those that do not count beside it.
-  RECURRA_INLINE static void scale_features(const Matrix& matrix, unsigned* shared, float* scales) {
-    constexpr int depth = S.x_slabs() * kSlabDepth;
-    constexpr int at_once = least(S.x_slabs(), 4);
+  // A feature's scale moves from its weights to its values, which are then as large as the most that they add to any
+  // gate of the team's block. So features may be of any sizes, if their weights make up for it.
+  template <int kWidth>
+  RECURRA_INLINE static void scale_features(const T* weights, unsigned* shared, float* scales) {
+    constexpr int count = ceil_div(kWidth, kLanes), rounds = ceil_div(S.gates * S.units(), kWarps);
+    constexpr int at_once = least(rounds, ceil_div(32, count));
+    unsigned largest[count] = {};
     RECURRA_NO_UNROLL
-    for (int first = lane_index(); first < depth; first += at_once * kLanes) {
-      unsigned largest[at_once] = {};
-      RECURRA_UNROLL
-      for (int i = 0; i < ceil_div(kRows, kWarps) * at_once; ++i) {
-        const int row = least(i / at_once * kWarps + thread_index() / kLanes, kRows - 1);
-        largest[i % at_once] =
-            larger(largest[i % at_once], Scale::magnitude(matrix.at(row, first + i % at_once * kLanes)));
-      }
+    for (int first = 0; first < rounds; first += at_once) {
       RECURRA_UNROLL
       for (int i = 0; i < at_once; ++i) {
-        if (first + i * kLanes < depth) shared[thread_index() / kLanes * depth + first + i * kLanes] = largest[i];
+        const int row = least((first + i) * kWarps + thread_index() / kLanes, S.gates * S.units() - 1);
+        const int unit = least(team_warp() / S.warps * S.units() + row % S.units(), S.hidden - 1);
+        const T* from = weights + (row / S.units() * S.hidden + unit) * kWidth;
+        RECURRA_UNROLL
+        for (int j = 0; j < count; ++j) {
+          const int feature = j * kLanes + lane_index();
+          const T weight = from[(j + 1) * kLanes <= kWidth ? feature : least(feature, kWidth - 1)];
+          largest[j] = larger(largest[j], Scale::magnitude(finite_part(weight)));
+        }
       }
     }
+    RECURRA_UNROLL
+    for (int j = 0; j < count; ++j) shared[(thread_index() / kLanes * count + j) * kLanes + lane_index()] = largest[j];
     sync_block();
-    for (int feature = thread_index(); feature < depth; feature += threads) {
-      unsigned largest = 1U << 23;
-      for (int warp = 0; warp < kWarps; ++warp) largest = larger(largest, shared[warp * depth + feature]);
-      const unsigned exponent = largest < 253U << 23 ? largest & 0x7f800000U : 253U << 23;
-      scales[feature] = float_of(exponent);
+    for (int feature = thread_index(); feature < kWidth; feature += threads) {
+      unsigned most = 1U << 23;
+      RECURRA_UNROLL
+      for (int warp = 0; warp < kWarps; ++warp) most = larger(most, shared[warp * count * kLanes + feature]);
+      const unsigned exponent = most < 253U << 23 ? most & 0x7f800000U : 253U << 23;
+      if (team_warp() % S.warps == 0) scales[feature] = float_of(exponent);
       shared[feature] = (254U << 23) - exponent;
     }
     sync_block();
   }
 
-  template <bool kOfX>
-  RECURRA_INLINE static void pack(const Matrix& matrix, unsigned char* packed) {
-    constexpr int slabs = kOfX ? S.x_slabs() : S.h_slabs();
-    constexpr int passes = ceil_div(slabs, 2);
+  template <bool kOfX, int kWidth, int kRemaindersAt = 0>
+  RECURRA_INLINE static void pack(const void* matrix, unsigned char* packed) {
+    constexpr int count = 2 * ceil_div(kOfX ? S.x_slabs() : S.h_slabs(), 2), rounds = ceil_div(kRows, kWarps);
+    const T* weights = static_cast<const T*>(matrix);
     auto* inverses = reinterpret_cast<unsigned*>(shared_memory());
     if constexpr (kOfX && S.scaled())
-      scale_features(matrix, inverses, reinterpret_cast<float*>(packed + S.feature_scales_at()));
+      scale_features<kWidth>(weights, inverses, reinterpret_cast<float*>(packed + S.feature_scales_at()));
 
-    constexpr int at_once = least(ceil_div(kRows, kWarps), greatest(1, 16 / passes));
-    RECURRA_NO_UNROLL
-    for (int first = warp_index(); first < kRows; first += at_once * kWarps) {
-      float values[at_once][2 * passes];
-      RECURRA_UNROLL
-      for (int i = 0; i < at_once * 2 * passes; ++i) {
-        const int row = least(first + i / (2 * passes) * kWarps, kRows - 1);
-        const int depth = least(i / 2 % passes * 64 + lane_index() * 2 + i % 2, slabs * kSlabDepth - 1);
-        values[i / (2 * passes)][i % (2 * passes)] =
-            matrix.at(row, depth) * (kOfX && S.scaled() ? float_of(inverses[depth]) : 1);
-      }
-      RECURRA_UNROLL
-      for (int i = 0; i < at_once; ++i) {
-        if (first + i * kWarps < kRows) pack_row<kOfX>(values[i], first + i * kWarps, packed);
-      }
+    const int unit = team_warp() * kWarpUnits + warp_index() % kWarpUnits;
+    const auto gate_of = [](int round) { return (round * kWarps + warp_index()) / kWarpUnits; };
+    float values[rounds][count] = {};
+    RECURRA_UNROLL
+    for (int i = 0; i < rounds * count; ++i) {
+      const int gate = gate_of(i / count), depth = i % count / 2 * 64 + lane_index() * 2 + i % 2;
+      const int input = depth >= kRemaindersAt ? depth - kRemaindersAt : depth;
+      if (gate >= S.gates || unit >= S.hidden || input >= kWidth) continue;
+      float weight = widen(weights[(gate * S.hidden + unit) * kWidth + input]);
+      if (input < depth) weight = finite_part(weight);
+      values[i / count][i % count] = kOfX && S.scaled() ? weight * float_of(inverses[input]) : weight;
+    }
+    RECURRA_UNROLL
+    for (int round = 0; round < rounds; ++round) {
+      if (gate_of(round) < S.gates) pack_row<kOfX>(values[round], gate_of(round), packed);
     }
   }
 
   template <bool kOfX, int kCount>
-  RECURRA_INLINE static void pack_row(const float (&values)[kCount], int row, unsigned char* packed) {
-    const int gate = row / S.units(), warp = row % S.units() / kWarpUnits, unit = row % kWarpUnits;
+  RECURRA_INLINE static void pack_row(const float (&values)[kCount], int gate, unsigned char* packed) {
+    const int warp = team_warp() % S.warps, unit = warp_index() % kWarpUnits;
     float up = 1;
     if constexpr (S.scaled()) {
       unsigned largest = 0;
@@ -121,18 +118,18 @@ struct Pack {
   }
 
   RECURRA_INLINE static void run(const Arguments& arguments) {
-    const int plane = plane_index(), rank = static_cast<int>(block_index() % S.blocks());
+    const int plane = plane_index(), rank = team_warp() / S.warps;
     unsigned char* packed = static_cast<unsigned char*>(arguments.packed[plane]) + rank * S.packed_bytes();
     if (block_index() == 0 && plane == 0) {
       for (int word = thread_index(); word < arguments.count_words; word += threads) arguments.counts[word] = 0;
     }
-    if (block_index() < S.blocks()) {
-      pack<false>({static_cast<const T*>(arguments.recurrent[plane]), rank, S.hidden, 0}, packed);
+    if (block_index() < S.team_warps()) {
+      pack<false, S.hidden>(arguments.recurrent[plane], packed);
     } else if constexpr (S.fused()) {
-      const bool is_inner = S.layers > 1 && plane > 0;
-      pack<true>({static_cast<const T*>(arguments.input[plane]), rank, is_inner ? S.hidden : S.input,
-                  is_inner ? 0 : S.remainders_at()},
-                 packed);
+      if constexpr (S.layers > 1) {
+        if (plane > 0) return pack<true, S.hidden>(arguments.input[plane], packed);
+      }
+      pack<true, S.input, S.remainders_at()>(arguments.input[plane], packed);
     }
   }
 };

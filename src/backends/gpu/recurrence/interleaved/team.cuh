@@ -20,11 +20,13 @@ template <class Cell, class Band>
 constexpr int kBandIndex = Band::first == 0 ? 0 : (Band::first < Cell::states ? 1 : 2);
 
 // The sequences of a lot that lane 4g + q serves: that whose inputs it gives to the tensor cores, and those whose cells
-// it runs. Any may lie past the lot's end.
+// it runs. Those may lie past the lot's end, where the product repeats the last sequence.
 template <Tiling S>
 struct Columns {
-  RECURRA_INLINE static int read() { return S.sides() == 2 ? lane_index() / 4 : lane_index() / 8; }
-  RECURRA_INLINE static bool reads() { return S.columns == 4 * S.sides() || read() < S.columns; }
+  RECURRA_INLINE static int read() { return least(lane_index() / (8 / S.sides()), S.columns - 1); }
+  RECURRA_INLINE static bool is_spare() {
+    return S.columns < 4 * S.sides() && lane_index() >= S.columns * 8 / S.sides();
+  }
   RECURRA_INLINE static int own(int side) { return lane_index() % 4 * S.sides() + side; }
   RECURRA_INLINE static bool owns(int side) { return S.columns == 4 * S.sides() || own(side) < S.columns; }
 };

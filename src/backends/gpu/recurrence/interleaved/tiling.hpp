@@ -78,12 +78,11 @@ struct Tiling {
   [[nodiscard]] constexpr int notes_bytes() const { return lots * kMostColumns * kNoteBytes; }
   [[nodiscard]] constexpr int stage_bytes() const { return notes_bytes() + sequences() * row_pitch(); }
 
-  // Shared memory has the barriers, the team's ticket, each warp's outgoing h, two sets for each lot, the features'
-  // scales, the stages and the slabs.
+  // Shared memory has the barriers, the team's ticket, two sets for each lot, the features' scales, the stages and the
+  // slabs.
   [[nodiscard]] constexpr int barriers() const { return 2 * lots + 2 * stages + 2; }
   [[nodiscard]] constexpr int ticket_at() const { return barriers() * 8; }
-  [[nodiscard]] constexpr int outgoing_at() const { return ticket_at() + 16; }
-  [[nodiscard]] constexpr int sets_at() const { return outgoing_at() + warps * kMostColumns * 16; }
+  [[nodiscard]] constexpr int sets_at() const { return ticket_at() + 16; }
   [[nodiscard]] constexpr int features_at() const { return sets_at() + 2 * lots * set_bytes(); }
   [[nodiscard]] constexpr int stages_at() const { return features_at() + feature_scale_bytes(); }
   [[nodiscard]] constexpr int slabs_at() const { return stages_at() + stages * stage_bytes(); }
