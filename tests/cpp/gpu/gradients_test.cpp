@@ -57,6 +57,15 @@ TEST(Gradients, NeedNoGemmForAFewRowsBesideTheRuns) {
   EXPECT_EQ(launches_of(problem, Batch::dense(347, 3), {.input_gradients = false}).gemms, 2);
 }
 
+TEST(Gradients, PadNarrowRowsOnlyIn16Bits) {
+  for (const Case& shape : {kLstm, kGru}) {
+    const emulator::Recording recording;
+    EXPECT_TRUE(agrees(problem_of(shape), Batch::dense(67, 5)));
+    EXPECT_EQ(std::ranges::count(recording.work(), "recurra_copy_rows", &emulator::Work::name) > 0,
+              shape.type == bfloat16);
+  }
+}
+
 TEST(Gradients, TakeALargeBatchOfInitialStatesInAGemm) {
   Problem problem = problem_of(kGru);
   problem.direction = Direction::forward;
@@ -81,6 +90,7 @@ TEST(Gradients, OfBothDirectionsInputWeightsShareAGemm) {
   for (const DataType type : {float32, float16}) {
     Problem problem = problem_of(kLstm);
     problem.type = type;
+    problem.input = 8;
     const test::Options options = {.input_gradients = false, .weight_gradients = {.input = true}};
     EXPECT_EQ(launches_of(problem, Batch::dense(149, 7), options).gemms, 1);
     EXPECT_EQ(launches_of(problem, Batch::dense(75, 7), options).gemms, 1);
@@ -89,9 +99,11 @@ TEST(Gradients, OfBothDirectionsInputWeightsShareAGemm) {
 
 TEST(Gradients, OfBothDirectionsRecurrentWeightsShareAGemmWhereTheRowsHoldH) {
   const test::Options options = {.resets = 0.1, .input_gradients = false, .weight_gradients = {.recurrent = true}};
+  Problem aligned = problem_of(kGru);
+  aligned.hidden = 24;
   for (const Index steps : {75, 149}) {
     EXPECT_EQ(launches_of(problem_of(kLstm), Batch::dense(steps, 7), options).gemms, 1);
-    EXPECT_EQ(launches_of(problem_of(kGru), Batch::dense(steps, 7), options).gemms, 2);
+    EXPECT_EQ(launches_of(aligned, Batch::dense(steps, 7), options).gemms, 2);
   }
 }
 

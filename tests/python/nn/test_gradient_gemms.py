@@ -19,6 +19,7 @@ pytestmark = pytest.mark.gpu
         Case("lstm", "tf32", input=300, hidden=256, steps=31, batch=67, direction="both", resets=True),
         Case("gru", "float16", input=64, hidden=50, steps=149, batch=7, direction="both", layout="device-lengths"),
         Case("gru", "tf32", input=512, hidden=256, steps=23, batch=523),
+        Case("gru", "bfloat16", input=11, hidden=21, steps=75, batch=7, direction="both"),
         Case("lstm", "float32", input=32, hidden=32, steps=8, batch=4, direction="both"),
     ],
     ids=str,

@@ -19,7 +19,7 @@ bool repays_transposing(const Problem& problem, const DeviceProperties& device, 
 InputGemm::InputGemm(Runtime& runtime, const Problem& problem, Pass pass, Index rows, Index input_width,
                      Index gate_stride, bool gates_adjoin)
     : runtime_(runtime),
-      aligned_(runtime, problem, rows, input_width),
+      aligned_(runtime, problem, pass, rows, input_width),
       rows_(rows),
       chunk_rows_(divide_up(rows, aligned_.chunks())),
       input_width_(input_width),

@@ -8,8 +8,9 @@ namespace recurra::gpu {
 std::vector<KernelSource> sources_around(const Problem& problem, const DeviceProperties& device) {
   std::vector<KernelSource> sources;
   if (problem.batch_kind != BatchKind::dense) sources.push_back(table_source());
-  if (AlignedCopy::pays(problem.type, problem.rows, problem.input) ||
-      AlignedCopy::pays(problem.type, problem.rows, problem.state_width())) {
+  const Pass last = problem.training ? Pass::backward : Pass::forward;
+  if (AlignedCopy::pays(problem.type, last, problem.rows, problem.input) ||
+      AlignedCopy::pays(problem.type, last, problem.rows, problem.state_width())) {
     sources.push_back(copy_rows_source(problem.type));
   }
   // One large GEMM stands for all. Any that this misses is compiled when it is planned.

@@ -34,7 +34,7 @@ Index count_runs(Index rows, Index chunks, Index height, Index width, DataType t
 WeightGradient::WeightGradient(Runtime& runtime, const Problem& problem, Index height, Index width, Term main,
                                Term extra, bool by_windows, Beside beside)
     : runtime_(runtime),
-      aligned_(runtime, problem, main.rows, width),
+      aligned_(runtime, problem, Pass::backward, main.rows, width),
       main_(main),
       height_(height),
       width_(width),

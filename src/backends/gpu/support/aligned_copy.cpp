@@ -4,9 +4,9 @@
 
 namespace recurra::gpu {
 
-AlignedCopy::AlignedCopy(Runtime& runtime, const Problem& problem, Index rows, Index width)
+AlignedCopy::AlignedCopy(Runtime& runtime, const Problem& problem, Pass pass, Index rows, Index width)
     : width_(width), padded_(width) {
-  if (!pays(problem.type, rows, width)) return;
+  if (!pays(problem.type, pass, rows, width)) return;
 
   constexpr Index most_chunks = 8;
   const Index chunk_bytes = runtime.properties().window_bytes / 20;
@@ -15,8 +15,11 @@ AlignedCopy::AlignedCopy(Runtime& runtime, const Problem& problem, Index rows, I
   chunks_ = std::min(most_chunks, divide_up(rows * padded_ * size_of(problem.type), chunk_bytes));
 }
 
-bool AlignedCopy::pays(DataType type, Index rows, Index width) {
-  return type != DataType::float64 && width * size_of(type) % 16 != 0 && width > kNarrow && rows >= 256;
+// Backward, the width is the result's. In 16 bits the library has no quick way to write a narrow one that is not
+// aligned.
+bool AlignedCopy::pays(DataType type, Pass pass, Index rows, Index width) {
+  const bool is_slow = width > kNarrow || (pass == Pass::backward && size_of(type) == 2);
+  return type != DataType::float64 && width * size_of(type) % 16 != 0 && is_slow && rows >= 256;
 }
 
 void AlignedCopy::pad(const void* in, Index stride, void* out, Index rows, void* stream) const {

@@ -11,13 +11,13 @@ void copy_rows(const Kernel& kernel, const CopyRowsArguments& arguments, void* s
 // For GEMMs over many rows with a matrix of one width. Large ones are copied a chunk at a time.
 class AlignedCopy {
  public:
-  // A GEMM with a matrix no wider than this is bound by memory, however it is aligned.
+  // A GEMM with a matrix no wider than this is mostly bound by memory, however it is aligned.
   static constexpr Index kNarrow = 48;
 
-  AlignedCopy(Runtime& runtime, const Problem& problem, Index rows, Index width);
+  AlignedCopy(Runtime& runtime, const Problem& problem, Pass pass, Index rows, Index width);
 
   // False where the rows are aligned already, or where the copies would cost more than they save.
-  static bool pays(DataType type, Index rows, Index width);
+  static bool pays(DataType type, Pass pass, Index rows, Index width);
 
   [[nodiscard]] bool copies() const { return kernel_ != nullptr; }
   [[nodiscard]] Index width() const { return padded_; }

@@ -62,8 +62,8 @@ Candidates candidates(const Task& task) {
   for (int layers = 1; layers <= (may_join ? task.most_layers : 1); ++layers) {
     const int terms = layers * problem.directions() + layers - 1;
     const int parts = may_join || (problem.type == DataType::float32 && !problem.tf32) ? parts_for(task, terms) : 1;
-    const bool joined =
-        (may_join && terms > 1) || parts > 1 || AlignedCopy::pays(problem.type, problem.rows, problem.state_width());
+    const bool joined = (may_join && terms > 1) || parts > 1 ||
+                        AlignedCopy::pays(problem.type, Pass::forward, problem.rows, problem.state_width());
     add(layers, joined, parts, 0);
     // The last resort, should the library refuse a batched GEMM.
     if (layers == 1 && joined) add(1, false, 1, found.back()->offer.cycles);
