@@ -5,7 +5,8 @@
 
 A point is one pass of a random shape. Its candidates are the planner's favourites, the best of each other
 kind, and a few more. A third of the shapes are kept out of the fit, as are the benchmark's rows, and the planner is
-judged on those. Fitting needs no GPU. After --write, run `make plans`.
+judged on those. What --write writes is then fitted to all points; run `make plans` after it. Fitting needs no GPU. The
+new constants may favour candidates that were not timed, so measure again, and fit to both files.
 """
 
 import argparse
@@ -161,7 +162,8 @@ def measure(shapes: Sequence[tuple[Shape, bool]], file: Path) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         loaded = dict(zip(jobs, pool.map(lambda job: is_loaded(*job), jobs), strict=True))
     print(f"{sum(loaded.values())} of {len(jobs)} candidates loaded at {time.strftime('%X')}")
-    numbers = {name: getattr(hardware, name) for name in dir(hardware) if name != "of" and not name.startswith("_")}
+    others = {"of", *dict(CONSTANT.findall(CONSTANTS.read_text(encoding="utf-8")))}
+    numbers = {name: getattr(hardware, name) for name in dir(hardware) if name not in others and name[0] != "_"}
     run: Point = {"device": properties.name, "kilohertz": properties.clock_rate, "hardware": numbers, "points": []}
     for shape, held_out in shapes:
         for pass_ in PASSES:
@@ -173,9 +175,9 @@ def measure(shapes: Sequence[tuple[Shape, bool]], file: Path) -> None:
 class Model:
     """The estimates of measured points, under any constants."""
 
-    def __init__(self, runs: Sequence[dict[str, Any]], held_out: bool) -> None:
+    def __init__(self, runs: Sequence[dict[str, Any]], held_out: bool | None = None) -> None:
         self._runs = runs
-        self._points = [[point for point in run["points"] if point["held_out"] == held_out] for run in runs]
+        self._points = [[point for point in run["points"] if held_out in (None, point["held_out"])] for run in runs]
 
     def estimates(self, constants: dict[str, float]) -> Iterator[tuple[Point, dict[str, float]]]:
         """In ms. A candidate that is no longer offered is left out."""
@@ -193,7 +195,7 @@ class Model:
         errors = [
             np.log([ms / point["ms"][n] for n, ms in found.items()]) for point, found in self.estimates(constants)
         ]
-        return np.concatenate([each - 0.6 * each.mean() for each in errors if len(each)])
+        return np.concatenate([each - 0.8 * each.mean() for each in errors if len(each)])
 
     def judge(self, constants: dict[str, float]) -> None:
         regrets: dict[str, list[tuple[float, str]]] = {}
@@ -245,6 +247,7 @@ def main() -> None:
         print(f"The time of the planner's choice over the best, on the points kept out, {title} the fit:")
         Model(runs, held_out=True).judge(constants)
     if arguments.write:
+        after = fit(Model(runs), after)
         CONSTANTS.write_text(CONSTANT.sub(lambda match: f"{match[1]}, {after[match[1]]:g}", text), encoding="utf-8")
 
 

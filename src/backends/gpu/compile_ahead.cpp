@@ -84,7 +84,7 @@ class Jobs {
 std::vector<KernelSource> kernels_around(const Problem& problem, const Hardware& hardware) {
   std::vector<KernelSource> kernels;
   std::set<Index> tried;
-  for (double ratio = 1; ratio <= kFarthest && kernels.size() < kMostKernels; ratio *= 1.04) {
+  for (double ratio = 1; ratio <= kFarthest && kernels.size() < kMostKernels; ratio *= 1.02) {
     for (const double factor : {ratio, 1 / ratio}) {
       const auto batch = std::max<Index>(1, std::llround(factor * static_cast<double>(problem.batch)));
       if (!tried.insert(batch).second) continue;

@@ -81,11 +81,12 @@ class FaultyDevice final : public Runtime, Compiler {
   mutable std::atomic<int> attempts_ = 0;
 };
 
-// The planner gives it a cluster, whose producer warps hand their registers to the others.
+// The planner gives it a cluster, whose producer warps hand their registers to the others. Only one family has one.
 Problem problem() {
   return {.type = DataType::float16,
           .input = 512,
-          .hidden = 512,
+          .hidden = 1024,
+          .projection = 256,
           .steps = 100,
           .batch = 8,
           .rows = 800,

@@ -160,7 +160,8 @@ TEST(Planner, ObeysAForcedStrategyOrSaysWhyNot) {
 
 TEST(Planner, GivesALargerBatchLargerTiles) {
   const auto sequences = [](Index batch) {
-    return tiling_of<mma::TiledCandidate>(*best(layer(lstm, float16, 256, batch), nvidia(90))).sequences;
+    const std::string request = request_for(*best(layer(lstm, float16, 256, batch), nvidia(90)));
+    return std::stoi(request.substr(request.find("sequences=") + 10));
   };
   EXPECT_EQ(sequences(1), 1);
   EXPECT_GE(sequences(512), 8);
@@ -173,17 +174,30 @@ TEST(Planner, MultipliesALargeBatchAsAGemmDoesOnlyOnHopper) {
   }
 }
 
-TEST(Planner, OverlapsLayersOnlyWhereTheyAreLongAndLeaveRoom) {
+TEST(Planner, MakesAWavefrontOnlyWhereLayersAreLongAndLeaveRoom) {
   const auto layers_at_once = [](Index hidden, Index batch, Index steps) {
     Problem problem = layer(lstm, float32, hidden, batch);
     problem.training = false;
     problem.layers = 3;
     problem.steps = steps;
+    problem.backend = "auto:family=mma";
     return best(problem, nvidia(90))->offer.layers;
   };
   EXPECT_EQ(layers_at_once(256, 1, 5000), 3);
   EXPECT_EQ(layers_at_once(256, 1, 20), 1);
   EXPECT_EQ(layers_at_once(256, 1000, 5000), 1);
+}
+
+TEST(Planner, RunsLayersInOneLaunchOnlyIfAllTheirTeamsFit) {
+  const auto layers_at_once = [](Index batch) {
+    Problem problem = layer(lstm, float32, 256, batch);
+    problem.training = false;
+    problem.layers = 3;
+    problem.backend = "cluster:family=interleaved";
+    return best(problem, nvidia(90))->offer.layers;
+  };
+  EXPECT_EQ(layers_at_once(4), 3);
+  EXPECT_EQ(layers_at_once(1000), 1);
 }
 
 TEST(Planner, GivesAWavefrontToWhoeverAsksForAWindow) {

@@ -75,9 +75,11 @@ double chain_cycles(const Tiling& tiling, const Task& task, int teams) {
            k.direct_warp * tiling.warps;
 
   const StagingTiling staging = staging_of(tiling, cell, 0, task.is_forward());
-  double cycles = (task.problem.projection > 0 ? k.projected_step : k.step) + k.slot * a_sub_partition(tiling.warps) *
-                                                                                  tiling.sequences * tiling.groups *
-                                                                                  (staging.inputs + staging.outputs);
+  const int slots = tiling.sequences * tiling.groups * (staging.inputs + staging.outputs);
+  const Index row = task.problem.hidden * size_of(task.problem.type);
+  const double misalignment = row % 16 == 0 ? 0 : (row % 4 == 0 ? k.word_slot : k.odd_slot);
+  double cycles = (task.problem.projection > 0 ? k.projected_step : k.step) + misalignment * slots +
+                  a_sub_partition(tiling.warps) * (k.slot * slots + k.round * tiling.rounds());
   for (const ProductTiling& product : products_of(tiling, task)) {
     cycles += multiply_cycles(product, teams, task);
     if (tiling.blocks() > 1)

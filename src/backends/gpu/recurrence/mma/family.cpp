@@ -26,15 +26,19 @@ bool is_even(const Tiling& tiling, const Task& task) {
   if (tiling.warps % tiling.groups != 0 || ceil_div(tiling.hidden_groups(), tiling.blocks()) != tiling.groups)
     return false;
   if (tiling.grid && (tiling.blocks() == 1 || tiling.warps != kGridWarps)) return false;
+  // More than eight warps have fewer registers each, so where cells take rounds, they must save one.
+  if (tiling.warps > 8 && 8 % tiling.groups == 0 && tiling.rounds() > 1 &&
+      tiling.rounds() == ceil_div(tiling.sequences * tiling.groups, 8))
+    return false;
   return tiling.sequences_a_round() * tiling.groups == tiling.warps ||
          std::ranges::any_of(products_of(tiling, task),
                              [&](const ProductTiling& product) { return product.busy_warps() > tiling.warps / 2; });
 }
 
-// Layers can overlap where one of them leaves SMs idle.
+// Layers can overlap where one of them leaves SMs idle. The narrowest do that far better in the `warp` family.
 void add_wavefronts(const Task& task, const Tiling& tiling, Candidates& found) {
   const Problem& problem = task.problem;
-  if (problem.batch_kind == BatchKind::packed || tiling.grid) return;
+  if (problem.batch_kind == BatchKind::packed || tiling.grid || (tiling.direct && !task.request.window())) return;
   const Index teams = divide_up(problem.batch, tiling.sequences);
   for (int layers = 2; layers <= task.most_layers && layers * teams <= teams_at_once(tiling, task); ++layers) {
     const double step = step_cycles(tiling, task, layers * teams);

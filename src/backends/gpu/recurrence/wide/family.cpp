@@ -49,11 +49,16 @@ double step_cycles(const Tiling& tiling, const Task& task, Index teams) {
   const double missed =
       std::max(0.0, streamed * tiling.blocks() * task.problem.directions() - 0.4 * device.cache_bytes);
   const double rows = row_bytes(task) * tiling.sequences() / tiling.blocks();
+  const double piece = tiling.vector * tiling.element_bytes;
+  const bool is_ragged = tiling.blocks() * tiling.units != tiling.hidden && tiling.cells() > tiling.vector;
+  const double ragged = is_ragged ? (tiling.forward ? k.wide_ragged_forward : k.wide_ragged_backward) : 0;
   const double sums = 4.0 * (tiling.splits - 1) * tiling.sequences() * tiling.units;
-  const double chain = k.wide_step +
-                       std::max({k.wide_tensor * tensor, fetched, k.wide_missed * missed / device.memory_rate}) +
-                       (tiling.forward ? k.wide_forward_cell : k.wide_backward_cell) * tiling.cells() * tiling.groups +
-                       k.wide_row_byte * rows + (tiling.splits > 1 ? k.wide_reduce + k.wide_sum_byte * sums : 0);
+  const double product = std::max({k.wide_tensor * tensor, fetched, k.wide_missed * missed / device.memory_rate});
+  const double cell = (tiling.forward ? k.wide_forward_cell : k.wide_backward_cell) + ragged;
+  const double chain = k.wide_step + (tiling.groups == 1 ? k.wide_lone_group : 1) * product +
+                       cell * tiling.cells() * tiling.groups +
+                       (k.wide_row_byte + k.wide_piece / (piece * piece)) * rows +
+                       (tiling.splits > 1 ? k.wide_reduce + k.wide_sum_byte * sums : 0);
   return std::max(chain, k.wide_memory * (rows * blocks + missed) / device.memory_rate);
 }
 
