@@ -133,7 +133,7 @@ def test_bidirectional_runs_on_the_engine(name, mask):
         ("gru", {"use_bias": False}, {"mask": MASK}, None, True),
         ("relu", {"return_sequences": True, "dropout": 0.5}, {}, None, True),
         ("gru", {"dropout": 0.5, "seed": 1}, {"training": True}, None, False),
-        ("gru", {"go_backwards": True}, {}, "gru", False),
+        ("gru", {"go_backwards": True, "use_cudnn": False}, {}, "gru", False),  # its cuDNN path ignores the first
         ("tanh", {}, {}, "relu", False),
     ],
     ids=lambda each: str([*each]) if isinstance(each, dict) else None,

@@ -56,7 +56,9 @@ def test_only_training_drops_and_only_between_layers(layer, x):
     plain.dropout = 0.0
     y, (h, _) = layer(x)
     assert y.all()
-    assert_identical(h[0], plain(x)[1][0][0])
+    lowest = recurra.nn.LSTM(13, HIDDEN).to(x.device)  # `plain` may run its layers at once, on another kernel
+    lowest.load_state_dict(layer.state_dict(), strict=False)
+    assert_identical(h[:1], lowest(x)[1][0])
     state = torch.get_rng_state()
     assert_identical(layer.eval()(x), plain(x))
     assert torch.equal(torch.get_rng_state(), state)
