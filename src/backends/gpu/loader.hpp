@@ -2,20 +2,10 @@
 // next.
 #pragma once
 
-#include "backends/backend.hpp"
+#include "backends/gpu/layer/loaded_stage.hpp"
 #include "backends/gpu/planner.hpp"
 
 namespace recurra::gpu {
-
-struct LoadedPass {
-  Offer offer;
-  Stage::Explanation explanation;
-  std::shared_ptr<const RecurrenceKernel> kernel;  // null for backward in inference
-};
-
-struct LoadedStage {
-  LoadedPass forward, backward, inner_backward;  // as in a PlannedStage
-};
 
 class Loader {
  public:

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/gpu/layer/layer_pass.hpp"
-#include "backends/gpu/loader.hpp"
+#include "backends/gpu/layer/loaded_stage.hpp"
 
 namespace recurra::gpu {
 
