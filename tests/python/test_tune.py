@@ -20,13 +20,14 @@ def test_a_fit_finds_the_constants_and_is_judged_on_other_shapes(capsys):
     truth, start = {"step": 500, "gather": 1400, "wide_step": 3000}, {"step": 280, "gather": 500, "wide_step": 9000}
     for name, value in (H100 | truth).items():
         setattr(hardware, name, value)
+
+    def times(shape):
+        ranked = shape.estimates("inference", "auto", hardware)
+        cheapest = dict(reversed(ranked))  # is what a request gets, where candidates share one
+        return {name: cheapest[name] / 1e6 for name, _ in ranked[:30:3]}
+
     points = [
-        {
-            "shape": shape,
-            "pass": "inference",
-            "held_out": index % 2 == 1,
-            "ms": {name: cycles / 1e6 for name, cycles in shape.estimates("inference", "auto", hardware)[:30:3]},
-        }
+        {"shape": shape, "pass": "inference", "held_out": index % 2 == 1, "ms": times(shape)}
         for index, shape in enumerate(tune["random_shapes"](400, 0))
     ]
     runs = [{"hardware": H100, "kilohertz": 1e6, "points": points}]
