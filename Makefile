@@ -202,9 +202,9 @@ sanitize:
 # The first run fills the kernel cache. PyTorch's own cache of memory would hide an overrun from memcheck.
 # With a filter on names, CUDA 13.0's racecheck crashes in cuBLAS's float16 kernels, which two tests reach.
 TOOLS ?= memcheck racecheck synccheck
-CRASHES_racecheck = $(foreach name,test_one_way_layers_run_at_once_in_both_passes[stepwise:] \
-  test_the_family_for_large_batches_runs[$(WIDE_FLOAT16)],--deselect 'tests/python/nn/test_every_kernel.py::$(name)')
-WIDE_FLOAT16 := sequences=128,units=24,splits=2-case0
+CRASHES_racecheck = \
+  --deselect 'tests/python/nn/test_every_kernel.py::test_one_way_layers_run_at_once_in_both_passes[stepwise:]' \
+  --deselect 'tests/python/nn/test_every_kernel.py::test_the_family_for_large_batches_runs[sequences=128,units=24,splits=2-case0]'
 EVERY_KERNEL = -m pytest -q -m 'gpu and sanitize' tests/python/nn/test_every_kernel.py tests/python/scanning/test_gpu.py $(ARGS)
 sanitize-gpu: build
 	$(find_python)
